@@ -1,0 +1,96 @@
+"""Errors and notices, held as data. The command line and the server only word them."""
+
+import json
+import reprlib
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+from llmprofiles.origin import Origin
+
+NoticeKind = Literal[
+    "limited", "no_effect", "unknown_key", "conflict", "unsupported", "adjusted", "unset", "info"
+]
+
+_LONGEST_QUOTE = 60
+
+
+class Problem(NamedTuple):
+    """One thing wrong with an input: what, where, and the next step."""
+
+    message: str
+    origin: Origin | None = None
+    field: str | None = None
+    hint: str | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.origin.place}: " if self.origin else ""
+        return f"{place}{self.message}" + (f"; {self.hint}" if self.hint else "")
+
+
+class Notice(NamedTuple):
+    """Something that did not happen as it was asked for.
+
+    The message names files without their folders, so a server may pass it on to clients.
+    """
+
+    kind: NoticeKind
+    field: str | None
+    message: str
+    origin: Origin | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": self.kind, "field": self.field, "message": self.message}
+
+
+class Error(Exception):
+    """Any failure that llmprofiles reports on purpose."""
+
+
+class ConfigError(Error, ValueError):
+    """Invalid input or a refused request. `problems` holds everything wrong with it."""
+
+    def __init__(self, *problems: Problem) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.problems))
+
+
+class EngineError(Error):
+    """The input was valid, but a download, the engine or a server failed."""
+
+
+def quote(value: object) -> str:
+    """A value as a message shows it: short, on one line, and free of control characters."""
+    if isinstance(value, str):
+        value = value[: _LONGEST_QUOTE + 1]
+    try:
+        text = json.dumps(value, ensure_ascii=False)
+    except (TypeError, ValueError, RecursionError):
+        text = "a huge number" if isinstance(value, int) else reprlib.repr(value)
+    if len(text) > _LONGEST_QUOTE:
+        text = text[: _LONGEST_QUOTE - 1] + "…"
+    return printable(text)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with everything that a terminal would obey spelt as an escape, except `keep`."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or char in keep else ascii(char)[1:-1] for char in text
+    )
+
+
+def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
+    """The known word that `word` is most likely a slip for."""
+    import difflib
+
+    matches = difflib.get_close_matches(word[:_LONGEST_QUOTE], list(known), 1, cutoff)
+    return matches[0] if matches else None
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    match = closest(word, known)
+    return f"did you mean {quote(match)}?" if match else None

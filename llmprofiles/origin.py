@@ -1,0 +1,48 @@
+"""Where a value came from."""
+
+import os
+from typing import Literal, NamedTuple
+
+LayerName = Literal["default", "model", "profile", "env", "cli", "request"]
+
+
+class Span(NamedTuple):
+    """A stretch of one line of a file. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+    width: int = 1
+    text: str = ""
+    """The whole line, for messages that quote it."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class Origin(NamedTuple):
+    """A layer, and the place in it as its user typed it: `bot.yaml:7`, `--temp`, `max_tokens`."""
+
+    layer: LayerName
+    source: str
+    span: Span | None = None
+    implied: bool = False
+    """Nobody typed this value: it is the default of the tool that the file was written for."""
+
+    @classmethod
+    def at(cls, span: Span, layer: LayerName = "profile") -> "Origin":
+        """The origin of something written in a file."""
+        return cls(layer, f"{span.file}:{span.line}", span)
+
+    @property
+    def place(self) -> str:
+        """The most exact spelling of the place, for errors."""
+        return str(self.span) if self.span else self.source
+
+    @property
+    def short(self) -> str:
+        """The source without folders, for replies to clients and for narrow tables."""
+        return os.path.basename(self.source)
+
+
+BUILT_IN = Origin("default", "built-in")

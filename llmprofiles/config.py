@@ -1,0 +1,269 @@
+"""The fields. Flags, variables, schemas, forms and the reference all derive from this file."""
+
+import math
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from llmprofiles.kinds import (
+    BIASES,
+    BREAKERS,
+    GRAMMAR,
+    INTEGER,
+    MODEL,
+    NUMBER,
+    ORDER,
+    PROMPT,
+    SCHEMA,
+    SEED,
+    STOP,
+    SWITCH,
+    TEXT,
+)
+from llmprofiles.names import DEFAULT_ORDER
+from llmprofiles.spec import Spec
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+# Layers validate field by field, so most processes never need the whole validator.
+_FROZEN = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_namespaces=())
+
+
+def _usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    try:  # A container sees all of its host's cores, but may only use its quota.
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):
+        return cores or 1
+    return min(cores or 1, math.ceil(quota / period))
+
+
+class SamplingConfig(BaseModel):
+    """How tokens are picked. A request may set any of these, within the operator's limits."""
+
+    model_config = _FROZEN
+
+    # fmt: off
+    temperature: Annotated[float, Spec(
+        "Divides the logits: higher is more varied, and 0 always takes the likeliest token.",
+        NUMBER, "temperature", ge=0, aliases=("temp",), stage="temperature", off=1,
+    )] = 0.8
+    dynatemp_range: Annotated[float, Spec(
+        "Moves the temperature up to this far either way: up when the model is unsure.",
+        NUMBER, "temperature", ge=0, stage="temperature", off=0,
+    )] = 0.0
+    dynatemp_exponent: Annotated[float, Spec(
+        "Shapes how entropy maps to the dynamic temperature.",
+        NUMBER, "temperature", ge=0, flags=("--dynatemp-exp",), stage="temperature",
+    )] = 1.0
+
+    top_k: Annotated[int, Spec(
+        "Keeps this many of the likeliest tokens. 0 is off.",
+        INTEGER, "truncation", ge=0, stage="top_k", off=0, endless=0, reads_as=(-1, 0),
+    )] = 40
+    top_p: Annotated[float, Spec(
+        "Keeps the likeliest tokens until their probabilities add up to this. 1 is off.",
+        NUMBER, "truncation", ge=0, le=1, stage="top_p", off=1,
+    )] = 0.95
+    min_p: Annotated[float, Spec(
+        "Drops tokens less likely than this share of the likeliest one. 0 is off.",
+        NUMBER, "truncation", ge=0, le=1, stage="min_p", off=0,
+    )] = 0.05
+    typical_p: Annotated[float, Spec(
+        "Keeps tokens whose surprise is nearest the average, up to this mass. 1 is off.",
+        NUMBER, "truncation", ge=0, le=1, aliases=("typical", "typ_p"), stage="typ_p", off=1,
+    )] = 1.0
+    tfs_z: Annotated[float, Spec(
+        "Cuts the tail where the sorted probabilities flatten out. 1 is off.",
+        NUMBER, "truncation", ge=0, le=1, aliases=("tfs",), stage="tfs_z", off=1,
+    )] = 1.0
+    top_n_sigma: Annotated[float, Spec(
+        "Keeps logits within this many standard deviations of the top. 0 or less is off.",
+        NUMBER, "truncation", aliases=("top_nsigma",), stage="top_n_sigma", off=-1, endless=0,
+    )] = -1.0
+    xtc_probability: Annotated[float, Spec(
+        "The chance, at each token, that XTC removes the top choices. 0 is off.",
+        NUMBER, "truncation", ge=0, le=1, stage="xtc", off=0,
+    )] = 0.0
+    xtc_threshold: Annotated[float, Spec(
+        "XTC removes all but the least likely token above this. Over 0.5 it never can.",
+        NUMBER, "truncation", ge=0, le=1, stage="xtc",
+    )] = 0.1
+    min_keep: Annotated[int, Spec(
+        "The fewest tokens that top_p, min_p, typical_p, tfs_z and XTC may leave.",
+        INTEGER, "truncation", ge=0, off=0,
+    )] = 0
+
+    repeat_penalty: Annotated[float, Spec(
+        "Scales down the logits of recent tokens. 1 is off.",
+        NUMBER, "repetition", gt=0, aliases=("repetition_penalty",), stage="penalties", off=1,
+    )] = 1.0
+    repeat_last_n: Annotated[int, Spec(
+        "How many recent tokens the penalties look at. 0 is off, and -1 the whole context.",
+        INTEGER, "repetition", ge=-1, stage="penalties", endless=-1,
+    )] = 64
+    presence_penalty: Annotated[float, Spec(
+        "Subtracted once from the logit of each recent token. 0 is off.",
+        NUMBER, "repetition", stage="penalties", off=0,
+    )] = 0.0
+    frequency_penalty: Annotated[float, Spec(
+        "Subtracted from a token's logit for each recent use. 0 is off.",
+        NUMBER, "repetition", stage="penalties", off=0,
+    )] = 0.0
+    penalize_nl: Annotated[bool, Spec(
+        "Whether the penalties also apply to the newline token.",
+        SWITCH, "repetition", stage="penalties",
+    )] = True
+    penalty_prompt: Annotated[str | tuple[int, ...] | None, Spec(
+        "Text or token ids that the penalties see in place of the prompt.",
+        PROMPT, "repetition", aliases=("penalty_prompt_tokens",), stage="penalties",
+    )] = None
+    dry_multiplier: Annotated[float, Spec(
+        "The strength of DRY, which penalises continuing a repeated phrase. 0 is off.",
+        NUMBER, "repetition", ge=0, stage="dry", off=0,
+    )] = 0.0
+    dry_base: Annotated[float, Spec(
+        "How fast the DRY penalty grows with the length of the repeat.",
+        NUMBER, "repetition", ge=1, stage="dry",
+    )] = 1.75
+    dry_allowed_length: Annotated[int, Spec(
+        "The longest repeat, in tokens, that DRY lets pass.",
+        INTEGER, "repetition", ge=0, stage="dry",
+    )] = 2
+    dry_penalty_last_n: Annotated[int, Spec(
+        "How many recent tokens DRY looks at. 0 is off, and -1 the whole context.",
+        INTEGER, "repetition", ge=-1, stage="dry", endless=-1,
+    )] = 64
+    dry_sequence_breakers: Annotated[tuple[str, ...], Spec(
+        "Strings that end a phrase for DRY.",
+        BREAKERS, "repetition", flags=("--dry-sequence-breaker",), stage="dry",
+    )] = ("\n", ":", '"', "*")
+
+    mirostat: Annotated[int, Spec(
+        "Mirostat version 1 or 2, which replaces every stage but temperature. 0 is off.",
+        INTEGER, "picking", ge=0, le=2, aliases=("mirostat_mode",), stage="mirostat", off=0,
+    )] = 0
+    mirostat_tau: Annotated[float, Spec(
+        "The surprise, in bits, that mirostat aims for.",
+        NUMBER, "picking", ge=0, flags=("--mirostat-ent",), stage="mirostat",
+    )] = 5.0
+    mirostat_eta: Annotated[float, Spec(
+        "How fast mirostat corrects itself.",
+        NUMBER, "picking", ge=0, flags=("--mirostat-lr",), stage="mirostat",
+    )] = 0.1
+    adaptive_target: Annotated[float, Spec(
+        "Favours tokens near this probability, if samplers has adaptive_p. Negative is off.",
+        NUMBER, "picking", le=1, stage="adaptive_p", off=-1,
+    )] = -1.0
+    adaptive_decay: Annotated[float, Spec(
+        "How long adaptive-p remembers its earlier picks.",
+        NUMBER, "picking", ge=0, le=0.99, stage="adaptive_p",
+    )] = 0.9
+    samplers: Annotated[tuple[str, ...], Spec(
+        "The stages, in the order that they run. One that is left out is off.",
+        ORDER, "picking", flags=("--sampling-seq", "--sampler-seq"),
+    )] = DEFAULT_ORDER
+    seed: Annotated[int, Spec(
+        "Seeds the random draws. -1 draws a new seed for each generation.",
+        SEED, "picking", flags=("-s",), endless=-1,
+    )] = -1
+
+    n_predict: Annotated[int, Spec(
+        "The most tokens to generate. -1 runs to the end of the context.",
+        INTEGER, "length", ge=-1,
+        aliases=("max_tokens", "max_completion_tokens", "max_new_tokens", "num_predict"),
+        flags=("-n", "--predict"), endless=-1, reads_as=(-2, -1),
+    )] = -1
+    stop: Annotated[tuple[str, ...], Spec(
+        "Strings that end the generation and are left out of the text.",
+        STOP, "length", flags=("-r", "--reverse-prompt"), clearable=True,
+    )] = ()
+    ignore_eos: Annotated[bool, Spec(
+        "Bans the end-of-text tokens, so the model cannot stop by itself.",
+        SWITCH, "length", stage="logit_bias", off=False,
+    )] = False
+
+    logit_bias: Annotated[tuple[tuple[int | str, float | bool], ...], Spec(
+        "Added to the logits of tokens, given by id or as text. A bias of false bans.",
+        BIASES, "constraints", flags=("-l",), stage="logit_bias", clearable=True,
+    )] = ()
+    grammar: Annotated[str | None, Spec(
+        "A GBNF grammar that the output must follow.",
+        GRAMMAR, "constraints", clearable=True, from_file=True,
+    )] = None
+    json_schema: Annotated[dict[str, Any] | None, Spec(
+        "A JSON Schema that the output must follow. It takes the place of a grammar.",
+        SCHEMA, "constraints", flags=("-j",), clearable=True, from_file=True,
+    )] = None
+
+    n_probs: Annotated[int, Spec(
+        "Reports this many of the likeliest candidates for each token. 0 is off.",
+        INTEGER, "reporting", ge=0, off=0,
+    )] = 0
+    post_sampling_probs: Annotated[bool, Spec(
+        "Reports probabilities as the chain left them, not as the model gave them.",
+        SWITCH, "reporting", off=False,
+    )] = False
+
+    n_keep: Annotated[int, Spec(
+        "How many tokens at the start survive a context shift. -1 keeps the whole prompt.",
+        INTEGER, "context", ge=-1, flags=("--keep",), endless=-1,
+    )] = 0
+    n_discard: Annotated[int, Spec(
+        "How many tokens a context shift drops. 0 drops half of those not kept.",
+        INTEGER, "context", ge=0,
+    )] = 0
+    cache_prompt: Annotated[bool, Spec(
+        "Reuses the evaluated start of the previous prompt.",
+        SWITCH, "context",
+    )] = True
+    # fmt: on
+
+    @model_validator(mode="after")
+    def _one_constraint(self) -> Self:
+        if self.grammar is not None and self.json_schema is not None:
+            raise ValueError("grammar and json_schema fill one slot; set only one of them")
+        return self
+
+
+class RuntimeConfig(BaseModel):
+    """Which model runs, and on what. No request can set these."""
+
+    model_config = _FROZEN
+
+    # fmt: off
+    model: Annotated[str, Spec(
+        "A GGUF file, its URL, or a Hugging Face repo such as owner/name:Q4_K_M.",
+        MODEL, "runtime", flags=("-m", "-mu", "--model-url", "-hf", "--hf-repo"),
+    )] = DEFAULT_MODEL
+    n_ctx: Annotated[int, Spec(
+        "The context size in tokens. 0 is the model's own, as is the default if that is less.",
+        INTEGER, "runtime", ge=0, aliases=("num_ctx", "ctx_size"), flags=("-c",),
+    )] = 4096
+    n_threads: Annotated[int, Spec(
+        "CPU threads. The default is one for each usable core.",
+        INTEGER, "runtime", ge=1, le=512, flags=("-t", "--threads"),
+    )] = Field(default_factory=_usable_cores)
+    n_gpu_layers: Annotated[int, Spec(
+        "How many layers run on the GPU. -1 is all that the build can offload.",
+        INTEGER, "runtime", ge=-1, flags=("-ngl", "--gpu-layers"),
+    )] = -1
+    n_batch: Annotated[int, Spec(
+        "How many prompt tokens are evaluated at once.",
+        INTEGER, "runtime", ge=1, flags=("-b", "--batch-size"),
+    )] = 512
+    context_shift: Annotated[bool, Spec(
+        "Drops old tokens when the context is full, in place of stopping.",
+        SWITCH, "runtime",
+    )] = False
+    chat_template: Annotated[str | None, Spec(
+        "A Jinja chat template to use in place of the model's.",
+        TEXT, "runtime", from_file=True,
+    )] = None
+    system_prompt: Annotated[str | None, Spec(
+        "The system message for chats that bring none.",
+        TEXT, "runtime", flags=("-sys",), from_file=True,
+    )] = None
+    # fmt: on

@@ -1,0 +1,43 @@
+"""Files that the package writes or ships."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from llmprofiles.errors import ConfigError, Problem
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` in one step, unless the block raises."""
+    path = Path(os.path.realpath(path))  # Replace what a link points to, not the link.
+    scratch = path.with_name(f".{path.name[:80]}.{os.urandom(4).hex()}.part")
+    try:
+        yield scratch
+        if path.exists():
+            scratch.chmod(path.stat().st_mode)
+        scratch.replace(path)
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Write all of `text` as UTF-8, or leave `path` as it was."""
+    try:
+        if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
+            path.write_bytes(text.encode())
+            return
+        with atomic_path(path) as scratch:
+            scratch.write_bytes(text.encode())
+    except OSError as error:
+        hint = "choose a file in a folder that exists and that you may write to"
+        raise ConfigError(Problem(f"cannot write {path}: {error.strerror}", hint=hint)) from None
+
+
+def bundled(name: str) -> Path:
+    """The shipped folder `profiles` or `schemas`: inside a wheel, or at the top of a checkout."""
+    package = Path(__file__).parent
+    shipped = package / "_data" / name
+    return shipped if shipped.is_dir() else package.parent / name

@@ -1,0 +1,26 @@
+"""Values with their origins. A layer holds what someone set, and never a default."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llmprofiles.errors import Notice
+from llmprofiles.frozen import FrozenDict
+from llmprofiles.limits import Limit
+from llmprofiles.origin import Origin
+
+
+class Setting(NamedTuple):
+    value: Any
+    origin: Origin
+
+
+class Layer(NamedTuple):
+    """One validated input: a file, the environment, the flags or a request."""
+
+    settings: Mapping[str, Setting] = FrozenDict()
+    limits: tuple[Limit, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    description: str | None = None
+    files: tuple[Path, ...] = ()
+    """What was read to make it, so that a server knows what to watch."""

@@ -1,0 +1,134 @@
+"""Numbers, switches and text, read by one set of rules in every layer."""
+
+import json
+import math
+import re
+from typing import Any
+
+from llmprofiles.errors import quote
+
+INT32_MAX = 2**31 - 1
+FLOAT32_MAX = 3.4e38
+
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_INTEGER = re.compile(r"[-+]?\d{1,400}", re.ASCII)
+_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
+    ("false", "no", "off", "0"), False
+)
+
+
+class Bare(str):
+    """Text without a type of its own: a flag, a variable or an unquoted YAML scalar.
+
+    The field decides what it is, so `010` is ten as `top_k` and three characters as `stop`.
+    """
+
+    __slots__ = ()
+
+
+class Invalid(ValueError):
+    """Why a value was refused, worded to follow the field's name, and what to do about it."""
+
+    def __init__(self, reason: str, hint: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.hint = hint
+
+
+def expected(what: str, value: object, hint: str | None = None) -> Invalid:
+    return Invalid(f"must be {what}, not {quote(value)}", hint)
+
+
+def is_false(value: object) -> bool:
+    """Whether `value` is the `false` that clears a field."""
+    return value is False or (isinstance(value, Bare) and value.lower() == "false")
+
+
+def is_integer_text(text: str) -> bool:
+    return _INTEGER.fullmatch(text) is not None
+
+
+def _to_number(value: object, what: str) -> int | float:
+    if isinstance(value, str):
+        text = value.strip()
+        if _INTEGER.fullmatch(text):
+            return int(text)
+        if _NUMBER.fullmatch(text):
+            return float(text)
+        raise expected(what, value, _number_hint(text))
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return value
+    raise expected(what, value)
+
+
+def _number_hint(text: str) -> str | None:
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}([,_ ]\d{3})+", text):
+        return f"write it without separators: {re.sub('[,_ ]', '', text)}"
+    if re.fullmatch(r"[-+]?\d{0,9},\d{1,20}", text):
+        return f"use a decimal point, not a comma: {text.replace(',', '.')}"
+    if re.fullmatch(r"\d{1,3}(\.\d{1,9})? ?%", text):
+        return f"write a fraction: {float(text[:-1]) / 100:g}"
+    return None
+
+
+def read_number(value: object) -> float:
+    number = value if type(value) is float else _to_number(value, "a number")
+    if not -FLOAT32_MAX <= number <= FLOAT32_MAX:
+        raise expected("a finite number that fits 32 bits", value)
+    return number + 0.0  # Also turns -0.0 into 0.0.
+
+
+def read_wide_integer(value: object) -> int:
+    number = _to_number(value, "a whole number")
+    if isinstance(number, float) and not (math.isfinite(number) and number.is_integer()):
+        raise expected("a whole number", number)
+    return int(number)
+
+
+def read_integer(value: object) -> int:
+    number = value if type(value) is int else read_wide_integer(value)
+    if abs(number) > INT32_MAX:
+        raise expected(f"a whole number of at most {INT32_MAX} in size", number)
+    return number
+
+
+def read_switch(value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, str) and (word := value.strip().lower()) in _SWITCHES:
+        return _SWITCHES[word]
+    raise expected("true or false", value)
+
+
+def read_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise expected("text", value, "put it in quotes")
+    if "\0" in value:
+        raise Invalid(f"holds a NUL character: {quote(value)}", "remove it")
+    if not value.isascii():
+        try:
+            value.encode()
+        except UnicodeEncodeError:
+            raise Invalid(f"is not valid Unicode: {quote(value)}", "use UTF-8") from None
+    return str(value)
+
+
+def read_json_text(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno} of {quote(text)}"
+        raise Invalid(f"is not valid JSON: {error.msg} at {where}") from None
+    except (ValueError, RecursionError):
+        raise Invalid("is JSON that nests too deeply or holds a huge number") from None
+
+
+def json_scalar(text: Bare) -> object:
+    """What unquoted text means where no field gives it a type, as inside a JSON Schema."""
+    if text in ("null", "~"):
+        return None
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if _NUMBER.fullmatch(text) and not re.match(r"[-+]?0\d", text):
+        return _to_number(text, "a number")
+    return str(text)

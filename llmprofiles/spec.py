@@ -1,0 +1,71 @@
+"""What a field declares about itself, and how pydantic learns of it."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from pydantic_core import CoreSchema, core_schema
+
+from llmprofiles.kinds import INTEGER, NUMBER, SEED, Kind
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    help: str
+    kind: Kind
+    group: str
+    """The heading that the field stands under in help, forms and the reference."""
+    _: KW_ONLY
+    ge: int | None = None
+    gt: int | None = None
+    le: float | None = None
+    aliases: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    """llama-server's spellings, where they differ from `--field-name` and the aliases."""
+    stage: str | None = None
+    """The stage of the chain that this field turns on or tunes."""
+    off: float | None = None
+    """The value with which the stage changes nothing. Fields that only tune a stage have none."""
+    endless: int | None = None
+    """At or below this value the field means "without bound", which is above any `max`."""
+    reads_as: tuple[int, int] | None = None
+    """A value that other tools send, and the one that it stands for."""
+    clearable: bool = False
+    """A blank leaves the field alone, and `false` clears it."""
+    from_file: bool = False
+    """`<name>_file` reads the value from a file."""
+
+    @property
+    def numeric(self) -> bool:
+        return self.kind in (NUMBER, INTEGER, SEED)
+
+    @property
+    def valid(self) -> str:
+        """The range in words, or nothing when any value of the kind will do."""
+        if self.ge is not None:
+            return f"{self.ge} or more" if self.le is None else f"from {self.ge} to {self.le}"
+        if self.gt is not None:
+            return f"above {self.gt}"
+        return "" if self.le is None else f"at most {self.le}"
+
+    def read(self, value: Any) -> Any:
+        value = self.kind.read(value)
+        return self.reads_as[1] if self.reads_as and value == self.reads_as[0] else value
+
+    def json_schema(self) -> dict[str, Any]:
+        bounds = {"minimum": self.ge, "exclusiveMinimum": self.gt, "maximum": self.le}
+        stated = {key: bound for key, bound in bounds.items() if bound is not None}
+        return {"description": self.help, **self.kind.schema, **stated}
+
+    def core_schema(self) -> CoreSchema:
+        if not self.numeric:
+            return core_schema.no_info_plain_validator_function(self.read)
+        number: Any = core_schema.float_schema if self.kind is NUMBER else core_schema.int_schema
+        bounded = number(ge=self.ge, gt=self.gt, le=self.le)
+        read = self.read if self.reads_as else self.kind.read
+        return core_schema.no_info_before_validator_function(read, bounded)
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
+        return self.core_schema()
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> dict[str, Any]:
+        return self.json_schema()

@@ -1,0 +1,37 @@
+"""The embedded engine: a `Runner` generates text with exactly the settings of a resolution."""
+
+from typing import TYPE_CHECKING, Any
+
+from llmprofiles.errors import EngineError
+
+if TYPE_CHECKING:
+    from llmprofiles.engine.generation import Generation
+    from llmprofiles.engine.preview import Preview
+    from llmprofiles.engine.runner import Runner
+    from llmprofiles.engine.tokens import Candidate, Chunk, Token
+
+__all__ = ["Candidate", "Chunk", "Generation", "Preview", "Runner", "Token"]
+
+# Exports load on first use, so that fetching a model or reading a receipt needs no llama.cpp.
+_HOMES = {
+    "Candidate": "tokens",
+    "Chunk": "tokens",
+    "Generation": "generation",
+    "Preview": "preview",
+    "Runner": "runner",
+    "Token": "tokens",
+}
+
+
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    except ModuleNotFoundError as error:
+        raise EngineError(
+            f"running a model needs {error.name}, which comes with the [run] extra; "
+            "in the project's folder, install it with: pip install '.[run]'"
+        ) from error

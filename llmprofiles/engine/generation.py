@@ -1,0 +1,233 @@
+"""The decode loop: one request's stream of tokens."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from llmprofiles.engine.candidates import Logits, highest, softmax
+from llmprofiles.engine.context import Context
+from llmprofiles.engine.sampler import Sampler
+from llmprofiles.engine.text_stream import TextStream
+from llmprofiles.engine.tokens import Candidate, Chunk, Token
+from llmprofiles.errors import Notice, quote
+from llmprofiles.resolution import Resolution
+
+FinishReason = Literal["stop", "length", "cancelled"]
+StopType = Literal["eos", "word", "limit", "none"]
+Observer = Callable[[Sampler, Logits], None]
+"""Called before each pick. The logits stay valid until the token's chunk has been consumed."""
+
+MOST_PROBS = 1000
+
+
+class Generation:
+    """An iterator of chunks, made by `Runner.generate`. Its attributes fill in as it runs."""
+
+    def __init__(
+        self,
+        context: Context,
+        sampler: Sampler,
+        prompt: tuple[int, ...],
+        resolution: Resolution,
+        notices: list[Notice],
+        cancel: threading.Event | None = None,
+        observe: Observer | None = None,
+    ) -> None:
+        self.resolution = resolution
+        self.prompt_tokens = prompt
+        self.seed = sampler.factory.seed
+        self.notices = notices
+        self.details: list[Token] = []
+        self.cached_tokens = 0
+        self.finish_reason: FinishReason | None = None
+        self.stop_type: StopType = "none"
+        self.stop_word: str | None = None
+        self.truncated = False
+        self._context = context
+        self._sampler = sampler
+        self._config = sampler.config
+        self._observe = observe
+        self._cancel = threading.Event()
+        self._outer_cancel = cancel or self._cancel
+        self._shifts = resolution.runtime.context_shift and context.can_shift
+        self._parts: list[str] = []
+        self._prompt_seconds = self._predict_seconds = 0.0
+        self._steps = self._run()
+
+    @property
+    def text(self) -> str:
+        return "".join(self._parts)
+
+    @property
+    def tokens(self) -> list[int]:
+        """The ids generated, with the end-of-text token if there was one."""
+        return [token.id for token in self.details]
+
+    @property
+    def timings(self) -> dict[str, float]:
+        """Counts and times, under llama-server's names."""
+        evaluated = len(self.prompt_tokens) - self.cached_tokens
+        return {
+            "cache_n": self.cached_tokens,
+            **_rates("prompt", evaluated, self._prompt_seconds),
+            **_rates("predicted", len(self.details), self._predict_seconds),
+        }
+
+    def cancel(self) -> None:
+        """End the generation soon. Any thread may call this."""
+        self._cancel.set()
+
+    def wait(self) -> Self:
+        """Run to the end."""
+        for _ in self:
+            pass
+        return self
+
+    def close(self) -> None:
+        """End the generation now, and free its samplers."""
+        self.cancel()
+        with self._context.lock:
+            self._steps.close()
+            self._sampler.close()
+            self.finish_reason = self.finish_reason or "cancelled"
+
+    def to_dict(self) -> dict[str, Any]:
+        result = {
+            "text": self.text,
+            "tokens": self.tokens,
+            "finish_reason": self.finish_reason,
+            "seed": self.seed,
+            "timings": self.timings,
+            "resolution": self.resolution.to_dict(),
+            "notices": [notice.to_dict() for notice in self.notices],
+        }
+        if self._config.n_probs:
+            result["probabilities"] = [[c.to_dict() for c in token.top] for token in self.details]
+        return result
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Chunk:
+        with self._context.lock:
+            chunk = next(self._steps)
+        self._parts.append(chunk.text)
+        return chunk
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _cancelled(self) -> bool:
+        return self._cancel.is_set() or self._outer_cancel.is_set()
+
+    def _run(self) -> Generator[Chunk, None, None]:
+        try:
+            if not self._cancelled() and (logits := self._evaluate_prompt()) is not None:
+                yield from self._predict(logits)
+            self.finish_reason = self.finish_reason or "cancelled"
+        finally:
+            self._sampler.close()
+
+    def _evaluate_prompt(self) -> Logits | None:
+        self._context.claim(self._cancel)
+        started = time.perf_counter()
+        logits, self.cached_tokens = self._context.evaluate(
+            self.prompt_tokens, reuse=self._config.cache_prompt, cancelled=self._cancelled
+        )
+        self._prompt_seconds = time.perf_counter() - started
+        return logits
+
+    def _predict(self, logits: Logits) -> Generator[Chunk, None, None]:
+        stream = TextStream(self._config.stop)
+        started = time.perf_counter()
+        if self._config.n_predict == 0:
+            self.finish_reason, self.stop_type = "length", "limit"
+        while not self.finish_reason and not self._cancelled():
+            if self.details:
+                logits = self._advance(self.details[-1].id)
+            token = self._pick(logits)
+            self.details.append(token)
+            text = stream.feed(token.bytes)
+            self._check_end(token, stream.stop_word, text)
+            if self.finish_reason:
+                text += stream.finish()
+            self._predict_seconds = time.perf_counter() - started
+            yield Chunk(text, (token,))
+
+    def _advance(self, token: int) -> Logits:
+        context = self._context
+        if len(context.tokens) + 1 >= context.n_ctx:
+            n_keep = self._config.n_keep
+            context.shift(len(self.prompt_tokens) if n_keep < 0 else n_keep, self._config.n_discard)
+            self.truncated = True
+        return context.advance(token)
+
+    def _pick(self, logits: Logits) -> Token:
+        if self._observe:
+            self._observe(self._sampler, logits)
+        token = self._sampler.pick(logits)
+        prob, top = self._probabilities(token, logits) if self._config.n_probs else (None, ())
+        self._sampler.accept(token)
+        if token in self._context.vocabulary.end_tokens:
+            return Token(token, b"", prob, top, is_end=True)
+        return Token(token, self._shown(token), prob, top)
+
+    def _shown(self, token: int) -> bytes:
+        """A control token stays out of the text, unless a grammar or a stop string matched it."""
+        vocabulary = self._context.vocabulary
+        if piece := vocabulary.piece(token, special=self._sampler.grammar is not None):
+            return piece
+        piece = vocabulary.piece(token)
+        return piece if piece.decode(errors="replace") in self._config.stop else b""
+
+    def _probabilities(self, token: int, logits: Logits) -> tuple[float, tuple[Candidate, ...]]:
+        if self._config.post_sampling_probs:
+            ids, probs = self._sampler.last_distribution()
+            ids, probs = ids[probs > 0], probs[probs > 0]
+            own = probs[ids == token].sum()
+        else:
+            ids, probs = np.arange(len(logits)), softmax(logits)
+            own = probs[token]
+        best = highest(probs, min(self._config.n_probs, MOST_PROBS))
+        piece = self._context.vocabulary.piece
+        pairs = zip(ids[best].tolist(), probs[best].tolist(), strict=True)
+        return float(own), tuple(Candidate(id_, piece(id_), prob) for id_, prob in pairs)
+
+    def _check_end(self, token: Token, stop_word: str | None, text: str) -> None:
+        room = self._context.n_ctx_train if self._shifts else self._context.n_ctx
+        if token.is_end:
+            self.finish_reason, self.stop_type = "stop", "eos"
+        elif stop_word is not None:
+            self.finish_reason, self.stop_type, self.stop_word = "stop", "word", stop_word
+            if self._config.json_schema is not None and not _is_json(self.text + text):
+                self.finish_reason = "length"
+                message = f"the stop string {quote(stop_word)} cut the JSON short"
+                self.notices.append(Notice("conflict", "stop", message))
+        elif len(self.details) == self._config.n_predict:
+            self.finish_reason, self.stop_type = "length", "limit"
+        elif len(self.prompt_tokens) + len(self.details) >= room:
+            self.finish_reason, self.stop_type, self.truncated = "length", "limit", True
+
+
+def _is_json(text: str) -> bool:
+    """Whether `text` is a whole value. A bare number may have lost digits, so it never is."""
+    try:
+        return type(json.loads(text)) not in (int, float)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _rates(name: str, count: int, seconds: float) -> dict[str, float]:
+    return {
+        f"{name}_n": count,
+        f"{name}_ms": round(seconds * 1000, 3),
+        f"{name}_per_token_ms": round(seconds * 1000 / count, 3) if count else 0,
+        f"{name}_per_second": round(count / seconds, 3) if seconds else 0,
+    }

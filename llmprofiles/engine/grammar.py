@@ -1,0 +1,160 @@
+"""The grammar of a generation, matched by llama.cpp in a process that may die without harm."""
+
+import contextlib
+import math
+import os
+import pickle
+import struct
+import subprocess
+import sys
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from llmprofiles.engine import grammar_worker
+from llmprofiles.engine.candidates import TOKEN_DATA, Candidates, Ids
+from llmprofiles.errors import ConfigError, EngineError, Problem, printable
+
+_ONE_CANDIDATE = struct.Struct("iff")
+_TOO_COSTLY = (
+    f"is so ambiguous that one step took more than {grammar_worker.MOST_SECONDS} s "
+    f"or {grammar_worker.MOST_BYTES >> 30} GB"
+)
+_SIMPLIFY = "rewrite it so that alternatives and repeats do not match the same text"
+
+
+class _WorkerDiedError(Exception):
+    pass
+
+
+class GrammarProcess:
+    """Started by the first grammar, and again after a grammar has killed it."""
+
+    def __init__(self, model_path: Path) -> None:
+        self._model_path = model_path.absolute()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._holds: object = None
+
+    def holds(self, owner: object) -> bool:
+        """Whether the worker is alive and has the state that `owner` left."""
+        if self._process and self._process.poll() is not None:
+            self.close()
+        return self._holds is owner
+
+    def ask(self, owner: object, request: tuple[str | None, list[int], bytes]) -> bytes | str:
+        try:
+            process = self._process or self._start()
+            assert process.stdin
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+            self._holds = owner
+            return _receive(process)
+        except BaseException as error:
+            self.close()  # an unread reply would be taken for the next one
+            if isinstance(error, EOFError | BrokenPipeError | pickle.UnpicklingError):
+                raise _WorkerDiedError from None
+            raise
+
+    def close(self) -> None:
+        if self._process:
+            self._end()
+        self._process = self._holds = None
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        try:
+            self._process = process = subprocess.Popen(
+                [sys.executable, "-P", "-S", grammar_worker.__file__, self._model_path],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env={
+                    **os.environ,
+                    "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
+                    "GGML_NO_BACKTRACE": "1",
+                },
+                start_new_session=True,  # Ctrl-C is for the parent to handle
+            )
+            self._end = weakref.finalize(self, _end, process)
+            _receive(process)
+        except (OSError, EOFError) as error:
+            raise EngineError(
+                "could not start the process that matches grammars; "
+                f"check that {self._model_path.name} has not been moved"
+            ) from error
+        return process
+
+
+def _receive(process: subprocess.Popen[bytes]) -> bytes | str:
+    assert process.stdout
+    reply: bytes | str = pickle.load(process.stdout)
+    return reply
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(BrokenPipeError), process:
+        process.kill()
+
+
+class Grammar:
+    """Knows which tokens may come next. `field` is the setting that the text came from."""
+
+    def __init__(self, process: GrammarProcess, text: str, field: str) -> None:
+        self._process = process
+        self._text = text
+        self.field = field
+        self._identity = object()
+        self._tokens: list[int] = []
+        self._sent = 0
+        try:
+            reply = self._ask(b"")
+        except _WorkerDiedError:
+            message = f"{field} {_TOO_COSTLY}"
+            raise ConfigError(Problem(message, field=field, hint=_SIMPLIFY)) from None
+        if isinstance(reply, str):
+            reason = printable(reply.rpartition("error parsing grammar: ")[2])
+            raise ConfigError(Problem(f"llama.cpp refused the {field}: {reason}", field=field))
+
+    def allows(self, token: int) -> bool:
+        _, logit, _ = _ONE_CANDIDATE.unpack(self._masked(_ONE_CANDIDATE.pack(token, 0, 0)))
+        return bool(logit != -math.inf)
+
+    def mask(self, candidates: Candidates) -> int:
+        """Rule out the candidates that may not come next, and count the others."""
+        live = candidates.live
+        logits = np.frombuffer(self._masked(live.tobytes()), TOKEN_DATA)["logit"]
+        live["logit"] = logits
+        return int(np.count_nonzero(logits > -np.inf))
+
+    def allowed_among(self, ids: Ids) -> Ids:
+        data = np.zeros(len(ids), TOKEN_DATA)
+        data["id"] = ids
+        allowed: Ids = ids[np.frombuffer(self._masked(data.tobytes()), TOKEN_DATA)["logit"] == 0]
+        return allowed
+
+    def accept(self, token: int) -> None:
+        """Move past `token`. It travels with the next question, to save a round trip."""
+        self._tokens.append(token)
+
+    def dead_end(self) -> EngineError:
+        return EngineError(
+            f"the {self.field} reached a dead end after {len(self._tokens)} tokens: "
+            "it is unfinished, and no token of this model can continue it"
+        )
+
+    def _masked(self, candidates: bytes) -> bytes:
+        try:
+            reply = self._ask(candidates)
+        except _WorkerDiedError:
+            raise EngineError(f"the {self.field} {_TOO_COSTLY}; {_SIMPLIFY}") from None
+        assert isinstance(reply, bytes)
+        return reply
+
+    def _ask(self, candidates: bytes) -> bytes | str:
+        if self._process.holds(self._identity):
+            request: tuple[str | None, list[int], bytes]
+            request = (None, self._tokens[self._sent :], candidates)
+        else:
+            request = (self._text, self._tokens, candidates)
+        self._sent = len(self._tokens)
+        return self._process.ask(self._identity, request)

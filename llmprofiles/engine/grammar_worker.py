@@ -1,0 +1,109 @@
+"""llama.cpp's grammar sampler, as a program of its own.
+
+An ambiguous grammar can take time and memory that grow exponentially inside one C call, which no
+thread can interrupt. So the matching happens here, where a watchdog can end it.
+
+Each request on stdin is a pickled `(grammar, tokens, candidates)`: start again with `grammar`
+unless it is None, accept `tokens`, and mask `candidates`. The reply is the masked candidates as
+bytes, or the reason that the grammar was refused as text.
+"""
+
+import contextlib
+import ctypes
+import importlib
+import importlib.util
+import os
+import pickle
+import sys
+import tempfile
+import threading
+import time
+from typing import IO, Any
+
+MOST_SECONDS = 5
+MOST_BYTES = 2 << 30
+
+
+class Watchdog(threading.Thread):
+    """Ends the process when a request has used too much CPU time. Waiting uses none."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.deadline: float | None = None
+
+    def run(self) -> None:
+        while self.deadline is None or time.process_time() < self.deadline:
+            time.sleep(0.25)
+        os._exit(1)
+
+
+class Matcher:
+    def __init__(self, model_path: str, log: IO[bytes]) -> None:
+        self._lib = lib = _import_bindings()
+        params = lib.llama_model_default_params()
+        params.vocab_only = True
+        params.devices = ctypes.cast(no_devices := (ctypes.c_void_p * 1)(), ctypes.c_void_p)
+        model = lib.llama_model_load_from_file(os.fsencode(model_path), params)
+        del no_devices
+        if not model:
+            sys.exit(1)
+        self._vocabulary = lib.llama_model_get_vocab(model)
+        self._sampler = None
+        self._log = log
+
+    def answer(self, grammar: str | None, tokens: list[int], candidates: bytes) -> bytes | str:
+        lib = self._lib
+        if grammar is not None:
+            lib.llama_sampler_free(self._sampler)
+            self._log.seek(0)
+            self._log.truncate()
+            self._sampler = lib.llama_sampler_init_grammar(
+                self._vocabulary, grammar.encode(), b"root"
+            )
+            if not self._sampler:
+                self._log.seek(0)
+                return self._log.readline(200).decode(errors="replace").strip()
+        for token in tokens:
+            lib.llama_sampler_accept(self._sampler, token)
+        buffer = ctypes.create_string_buffer(candidates, len(candidates))
+        size = len(candidates) // ctypes.sizeof(lib.llama_token_data)
+        array = lib.llama_token_data_array(ctypes.cast(buffer, lib.llama_token_data_p), size)
+        lib.llama_sampler_apply(self._sampler, ctypes.byref(array))
+        return buffer.raw
+
+
+def _import_bindings() -> Any:
+    """The C bindings alone. The package's own start would triple this process's memory."""
+    spec = importlib.util.find_spec("llama_cpp")
+    assert spec is not None
+    sys.modules["llama_cpp"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module("llama_cpp.llama_cpp")
+
+
+def _limit_memory() -> None:
+    with contextlib.suppress(ImportError, OSError, ValueError):  # not every system can
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
+
+
+def main(model_path: str) -> None:
+    with tempfile.TemporaryFile(buffering=0) as log, contextlib.suppress(EOFError):
+        os.dup2(log.fileno(), sys.stderr.fileno())  # the parser prints its errors there
+        matcher = Matcher(model_path, log)
+        _limit_memory()
+        watchdog = Watchdog()
+        watchdog.start()
+        reply: bytes | str = b""
+        while True:
+            pickle.dump(reply, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            request = pickle.load(sys.stdin.buffer)
+            watchdog.deadline = time.process_time() + MOST_SECONDS
+            reply = matcher.answer(*request)
+            watchdog.deadline = None
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

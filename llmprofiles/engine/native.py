@@ -1,0 +1,62 @@
+"""Process-wide set-up of llama.cpp, and long C calls that Ctrl-C can interrupt."""
+
+import collections
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import llama_cpp
+
+# The bindings' annotations do not match what ctypes accepts and returns.
+lib: Any = llama_cpp
+
+_Result = TypeVar("_Result")
+_LOG_LEVEL_ERROR = 4
+
+_logger = logging.getLogger("llmprofiles.engine")
+_errors: collections.deque[str] = collections.deque(maxlen=8)
+
+
+def _log(level: int, message: bytes, _: object) -> None:
+    text = message.decode(errors="replace").strip()
+    if level == _LOG_LEVEL_ERROR:
+        _errors.append(text)
+    _logger.debug("%s", text)
+
+
+_log_callback = lib.llama_log_callback(_log)
+
+
+@functools.cache
+def start() -> None:
+    """Start llama.cpp, with its log sent to `logging` in place of stderr."""
+    lib.llama_log_set(_log_callback, None)
+    lib.llama_backend_init()
+
+
+def version() -> str:
+    return f"llama-cpp-python {llama_cpp.__version__}"
+
+
+def last_error() -> str:
+    """What llama.cpp logged about the call that just failed. The first line has the cause."""
+    cause = _errors[0] if _errors else "llama.cpp gave no reason"
+    _errors.clear()
+    return cause
+
+
+def interruptible(call: Callable[[threading.Event], _Result]) -> _Result:
+    """Run `call` on another thread, and set its event if this one is interrupted.
+
+    Python handles a signal only between C calls, or inside a callback, where ctypes swallows it.
+    """
+    interrupted = threading.Event()
+    _errors.clear()
+    with ThreadPoolExecutor(1, "llmprofiles-engine") as pool:
+        try:
+            return pool.submit(call, interrupted).result()
+        finally:
+            interrupted.set()

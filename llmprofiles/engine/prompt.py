@@ -1,0 +1,64 @@
+"""Any form of prompt to the tokens that the model reads."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+from llmprofiles.engine.chat import ChatTemplate
+from llmprofiles.engine.stages import check_ids
+from llmprofiles.engine.vocabulary import Vocabulary
+from llmprofiles.errors import ConfigError, Problem, quote
+
+Prompt = str | Sequence[int | str] | Sequence[Mapping[str, Any]]
+"""Raw text, token ids (text may be mixed in), or chat messages."""
+
+_ALWAYS_TOKENIZED = 1 << 16
+
+
+def is_chat(prompt: Prompt) -> bool:
+    return not isinstance(prompt, str) and any(isinstance(part, Mapping) for part in prompt)
+
+
+def encode_prompt(
+    prompt: Prompt, vocabulary: Vocabulary, template: ChatTemplate, n_ctx: int
+) -> tuple[int, ...]:
+    field = "prompt"
+    parts: Sequence[object] = [prompt] if isinstance(prompt, str) else prompt
+    if not isinstance(parts, list | tuple):
+        _refuse(field, f"the prompt is {quote(prompt)}", "give text, token ids or messages")
+    if is_chat(prompt):
+        field, parts = "messages", [template.render(parts)]
+    # Tokenizing megabytes only to refuse them would hold up every other request.
+    length = sum(len(part) for part in parts if isinstance(part, str))
+    if length > _ALWAYS_TOKENIZED and length > n_ctx * vocabulary.longest_piece:
+        _too_long(field, f"{length:,} characters", n_ctx)
+    tokens = _tokenize(parts, vocabulary)
+    if not tokens or all(part == "" for part in parts):
+        _refuse(field, "the prompt is empty", "give the model some text")
+    if len(tokens) >= n_ctx:
+        _too_long(field, f"{len(tokens):,} tokens", n_ctx)
+    return tuple(tokens)
+
+
+def _tokenize(parts: Sequence[object], vocabulary: Vocabulary) -> list[int]:
+    tokens: list[int] = []
+    for index, part in enumerate(parts):
+        if isinstance(part, str):
+            tokens += vocabulary.tokenize(part, start=index == 0)
+            # Many templates write BOS themselves, and models do worse with two.
+            if index == 0 and vocabulary.adds_bos and tokens[:2] == [vocabulary.bos] * 2:
+                del tokens[0]
+        elif type(part) is int:
+            tokens.append(part)
+        else:
+            _refuse("prompt", f"prompt[{index}] is {quote(part)}", "give text or a token id")
+    check_ids(tokens, vocabulary, "prompt")
+    return tokens
+
+
+def _too_long(field: str, size: str, n_ctx: int) -> NoReturn:
+    message = f"the prompt has {size}, which leaves no room in a context of {n_ctx:,} tokens"
+    _refuse(field, message, "shorten it, or raise n_ctx (-c)")
+
+
+def _refuse(field: str, message: str, hint: str) -> NoReturn:
+    raise ConfigError(Problem(message, field=field, hint=hint))

@@ -1,0 +1,187 @@
+"""The Runner: one loaded model that generates with any resolution."""
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+from llmprofiles.config import RuntimeConfig, SamplingConfig
+from llmprofiles.engine import chat
+from llmprofiles.engine.context import Context
+from llmprofiles.engine.fetch import fetch_model
+from llmprofiles.engine.generation import MOST_PROBS, Generation, Observer
+from llmprofiles.engine.grammar import Grammar, GrammarProcess
+from llmprofiles.engine.native import lib
+from llmprofiles.engine.preview import Preview, Tracer
+from llmprofiles.engine.prompt import Prompt, encode_prompt, is_chat
+from llmprofiles.engine.sampler import Sampler
+from llmprofiles.engine.schema_grammar import schema_to_grammar
+from llmprofiles.engine.stages import StageFactory, check_ids
+from llmprofiles.errors import ConfigError, EngineError, Notice, Problem
+from llmprofiles.resolution import Resolution
+
+_FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
+
+
+class Runner:
+    """Loads `runtime.model`, fetching it first if need be. Close it to free the model.
+
+    It runs one generation at a time: starting another cancels one that is unfinished.
+    `f32_cache` trades speed and memory for logits that agree closely between llama.cpp builds.
+    """
+
+    def __init__(self, runtime: RuntimeConfig, *, f32_cache: bool = False) -> None:
+        self.runtime = runtime
+        self.model_path = fetch_model(runtime.model)
+        self._context = context = Context(self.model_path, runtime, f32_cache=f32_cache)
+        self._grammars = GrammarProcess(self.model_path)
+        self._own_template = context.chat_template
+        self.chat_template = runtime.chat_template or self._own_template
+        self.n_ctx = context.n_ctx
+        self.n_vocab = context.vocabulary.size
+        self.notices = tuple(_load_notices(runtime, context))
+        if runtime.chat_template:
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self._template(runtime).check()
+                on_failure.pop_all()
+
+    def generate(
+        self, prompt: Prompt, resolution: Resolution, *, cancel: threading.Event | None = None
+    ) -> Generation:
+        """Start a stream for raw text, token ids or chat messages.
+
+        Bad input raises ConfigError here, and decoding begins with the first chunk.
+        """
+        return self._begin(prompt, resolution, cancel=cancel)
+
+    def preview(
+        self,
+        prompt: Prompt,
+        resolution: Resolution,
+        *,
+        top: int = 10,
+        steps: int = 0,
+        cancel: threading.Event | None = None,
+    ) -> Preview:
+        """The next token's distribution after each stage, and over `steps` tokens what each did.
+
+        The prompt's logits are kept, so a preview of the same prompt decodes nothing.
+        """
+        tracer = Tracer(self._context.vocabulary, top)
+        n_predict = resolution.config.n_predict
+        length = max(1, steps if n_predict < 0 else min(steps, n_predict))
+        changes = {"n_predict": length, "n_probs": 0, "cache_prompt": True}
+        with self._begin(prompt, resolution, changes, cancel, tracer.observe) as generation:
+            generation.wait()
+        if generation.finish_reason == "cancelled":
+            raise EngineError("the preview was cancelled")
+        return tracer.result(generation, followed=steps > 0)
+
+    def tokenize(self, text: str) -> list[int]:
+        self._context.check_open()
+        return self._context.vocabulary.tokenize(text)
+
+    def detokenize(self, tokens: Sequence[int]) -> str:
+        self._context.check_open()
+        check_ids(tokens, self._context.vocabulary, "tokens")
+        return self._context.vocabulary.detokenize(tokens)
+
+    def close(self) -> None:
+        """Cancel any generation, and free the model."""
+        self._context.close()
+        self._grammars.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _begin(
+        self,
+        prompt: Prompt,
+        resolution: Resolution,
+        changes: dict[str, Any] | None = None,
+        cancel: threading.Event | None = None,
+        observe: Observer | None = None,
+    ) -> Generation:
+        """`changes` is for this package's tools, and for fields that the chain does not read."""
+        context = self._context
+        config = resolution.config.model_copy(update=changes) if changes else resolution.config
+        with context.lock, _placed(resolution):
+            context.check_open()
+            template = self._template(resolution.runtime)
+            tokens = encode_prompt(prompt, context.vocabulary, template, context.n_ctx)
+            notices = list(self._request_notices(prompt, resolution, config))
+            factory = StageFactory(config, context)
+            sampler = Sampler(resolution.chain, factory, tokens, self._grammar(factory, notices))
+            notices += factory.notices
+            return Generation(context, sampler, tokens, resolution, notices, cancel, observe)
+
+    def _template(self, runtime: RuntimeConfig) -> chat.ChatTemplate:
+        source = runtime.chat_template or self._own_template or chat.FALLBACK
+        return chat.ChatTemplate(source, self._context.vocabulary, runtime.system_prompt)
+
+    def _grammar(self, factory: StageFactory, notices: list[Notice]) -> Grammar | None:
+        config = factory.config
+        if config.json_schema is not None:
+            field = "json_schema"
+            text, unenforced = schema_to_grammar(config.json_schema)
+            notices += unenforced
+        elif config.grammar is not None:
+            field, text = "grammar", config.grammar
+        else:
+            return None
+        ends = factory.vocabulary.end_tokens.difference(factory.vocabulary.suppressed)
+        if any(factory.biases.get(token) == -math.inf for token in ends):
+            ban = "ignore_eos" if config.ignore_eos else "logit_bias"
+            message = f"{ban} bans the end of text, so the {field} could never finish"
+            raise ConfigError(Problem(message, field=ban, hint="drop one of the two"))
+        return Grammar(self._grammars, text, field)
+
+    def _request_notices(
+        self, prompt: Prompt, resolution: Resolution, config: SamplingConfig
+    ) -> Iterator[Notice]:
+        runtime = resolution.runtime
+        for field in _FIXED_AT_LOAD:
+            differs = getattr(runtime, field) != getattr(self.runtime, field)
+            if differs and resolution.provenance[field].layer != "default":
+                yield Notice("no_effect", field, f"{field} takes effect when a model is loaded")
+        if config.n_probs > MOST_PROBS:
+            yield Notice("adjusted", "n_probs", f"n_probs reports at most {MOST_PROBS} tokens")
+        if is_chat(prompt) and not (runtime.chat_template or self._own_template):
+            message = f"the model has no chat template, so {chat.FALLBACK} is used"
+            yield Notice("info", "chat_template", message)
+
+
+def _load_notices(runtime: RuntimeConfig, context: Context) -> Iterator[Notice]:
+    if runtime.n_gpu_layers > 0 and not lib.llama_supports_gpu_offload():
+        message = "n_gpu_layers has no effect: this build of llama-cpp-python has no GPU to use"
+        yield Notice("no_effect", "n_gpu_layers", message)
+    if context.n_ctx < runtime.n_ctx != RuntimeConfig.model_fields["n_ctx"].default:
+        message = f"n_ctx is {context.n_ctx}, not {runtime.n_ctx}: the model was trained on no more"
+        yield Notice("adjusted", "n_ctx", message)
+    if runtime.context_shift and not context.can_shift:
+        message = "context_shift has no effect: this model's cache cannot be shifted"
+        yield Notice("no_effect", "context_shift", message)
+    elif runtime.context_shift and context.n_ctx == context.n_ctx_train:
+        message = "context_shift has no effect: n_ctx already covers the model's training context"
+        yield Notice("no_effect", "context_shift", message)
+
+
+@contextlib.contextmanager
+def _placed(resolution: Resolution) -> Iterator[None]:
+    """Point each problem with a setting at the place where it was set."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(*(_place(problem, resolution) for problem in error.problems)) from None
+
+
+def _place(problem: Problem, resolution: Resolution) -> Problem:
+    if problem.origin or problem.field is None or problem.field not in resolution.provenance:
+        return problem
+    origin = resolution.provenance[problem.field].origin
+    return problem if origin.layer == "default" else problem._replace(origin=origin)

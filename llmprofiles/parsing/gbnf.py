@@ -20,7 +20,7 @@ MAX_LENGTH = 1_000_000
 MAX_SIZE = 10_000_000  # Elements stored, once repetitions are written out.
 MAX_WORK = 200_000_000  # Elements visited in its search for left recursion, which has no memory.
 MAX_BRANCHES = 20_000  # Ways to go on from one point. It compares each with all the others.
-MAX_EMPTY_TURNS = 8  # Turns of something that may be empty. It tries each way to share out a token.
+MAX_EMPTY_TURNS = 10  # Turns of a part that may be empty. It tries each way to share a token out.
 
 _CACHED_LENGTH = 65_536
 
@@ -31,6 +31,7 @@ class _Cost(NamedTuple):
     depth: int
     branches: int
     work: int
+    empty_turns: int
     plainly_empty: bool
     """It has an empty choice of its own, the only kind of emptiness that llama.cpp notices."""
 
@@ -75,21 +76,20 @@ class _Analysis:
         self._text = text
         self._grammar = grammar
         self._empty = _may_be_empty(grammar.rules)
-        self._costs = {TERMINAL: _Cost(-1, 1, 0, False)}
+        self._costs = {TERMINAL: _Cost(-1, 1, 0, 1, False)}
         self._work = 0
 
     def check(self) -> None:
-        size = self._grammar.size
+        size = self._grammar.size + sum(map(_size_of_factoring, self._grammar.rules))
+        if size > MAX_SIZE:
+            message = f"the grammar expands to {size:,} elements, above {MAX_SIZE:,}"
+            raise GrammarError(message, 1, 1, "lower the counts of its repetitions")
         for rule in self._grammar.rules:
-            size += _size_of_factoring(rule)
             if rule not in self._costs:
                 self._walk(rule)
         for rule in self._grammar.rules:
             if self._most_branches(rule) > MAX_BRANCHES:
                 raise self._too_many_branches(rule)
-        if size > MAX_SIZE:
-            message = f"the grammar expands to {size:,} elements, above {MAX_SIZE:,}"
-            raise GrammarError(message, 1, 1, "lower the counts of its repetitions")
 
     def _walk(self, start: Rule) -> None:
         """Costs `start` and all that it can start with, depth first."""
@@ -118,13 +118,14 @@ class _Analysis:
                     break
 
     def _cost(self, rule: Rule) -> _Cost:
-        depth, branches, work = 0, 0, rule.size
+        depth, branches, work, turns = 0, 0, rule.size, 1
         for item in self._leading(rule):
             cost = self._costs[item]
             depth = max(depth, cost.depth + 1)
             branches += cost.branches
             work += cost.work
-        cost = _Cost(depth, branches, work, not all(rule.choices))
+            turns = max(turns, cost.empty_turns if item in self._empty else 1)
+        cost = _Cost(depth, branches, work, turns, not all(rule.choices))
         return self._repeated(rule, cost, *rule.times) if rule.times else cost
 
     def _repeated(self, rule: Rule, once: _Cost, least: int, most: int | None) -> _Cost:
@@ -134,11 +135,20 @@ class _Analysis:
             return once._replace(depth=once.depth - bool(least))
         plainly_empty = self._costs[item].plainly_empty
         turns = least + 1 if most is None else most
-        if turns > MAX_EMPTY_TURNS or (most is None and plainly_empty):
-            message = "repeats something that may be empty, which llama.cpp cannot run"
-            raise self._error(rule, message, "make the repeated part match at least one character")
-        depth = once.depth - 1 + turns - least
-        return _Cost(depth, once.branches * turns, once.work * turns, plainly_empty or not least)
+        hint = "make the repeated part match at least one character"
+        if most is None and plainly_empty:
+            message = "repeats without end a part that may be empty (left recursion)"
+            raise self._error(rule, message, hint)
+        if once.empty_turns * turns > MAX_EMPTY_TURNS:
+            message = f"repeats a part that may be empty more than {MAX_EMPTY_TURNS} times"
+            raise self._error(rule, f"{message}, which stalls llama.cpp", hint)
+        return _Cost(
+            once.depth - 1 + turns - least,
+            once.branches * turns,
+            once.work * turns,
+            once.empty_turns * turns,
+            plainly_empty or not least,
+        )
 
     def _checked(self, rule: Rule, cost: _Cost) -> _Cost:
         if cost.depth > MAX_DEPTH:

@@ -201,6 +201,9 @@ class Parser:
             raise self._error(_start(token), message, hint)
         optional = 1 if most is None else most - least
         item, size = top.rule.choices[-1].pop(), top.last_size
+        if most == 0:
+            top.last_size = 0
+            return
         rule = self._new_rule(top.rule.name, token, symbols=optional)
         rule.choices = [[item]] if least else [[item], []]
         rule.times, rule.size = (least, most), size + 3

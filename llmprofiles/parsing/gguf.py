@@ -72,7 +72,7 @@ class Header(NamedTuple):
         return text if isinstance(text, str) and text else None
 
 
-class BadFile(ValueError):
+class BadFile(Exception):
     """What is wrong with a file, worded to follow its name, and the next step."""
 
     def __init__(self, fault: str, hint: str = _AGAIN) -> None:
@@ -167,7 +167,7 @@ def _mapped(path: str | Path) -> Iterator[tuple[mmap.mmap, int]]:
     except FileNotFoundError:
         hint = "check the path, or name a URL or a hub repo (owner/name)"
         raise BadFile("does not exist", hint) from None
-    except (OSError, UnicodeError) as error:
+    except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "not a valid file name"
         raise BadFile(f"cannot be read: {reason}", "check the path and its permissions") from None
     with data:

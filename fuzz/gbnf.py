@@ -25,8 +25,9 @@ def check(data: bytes) -> None:
     try:
         check_grammar(text)
     except GrammarError as error:
-        assert 1 <= error.column <= len(text.split("\n")[error.line - 1]) + 1
-        assert str(error).isprintable()
+        line = text.split("\n")[error.line - 1]
+        if not (1 <= error.column <= len(line) + 1 and str(error).isprintable()):
+            raise
 
 
 if __name__ == "__main__":

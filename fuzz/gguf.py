@@ -11,7 +11,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["llmprofiles.parsing"]):
-    from llmprofiles.parsing.gguf import BadFile, Header, Reader
+    from llmprofiles.parsing.gguf import BadFile, Reader
 
 
 def text(value: str) -> bytes:
@@ -36,12 +36,13 @@ def seed() -> bytes:
 def check(data: bytes) -> None:
     try:
         reader = Reader(data)
-        header = Header(reader.metadata())
+        header = reader.header()
         assert header.context_length is None or header.context_length > 0
         assert header.chat_template != ""
-        assert reader.file_size(header.metadata) >= 24
+        assert reader.file_size(header) >= 24
     except BadFile as bad:
-        assert bad.fault.isprintable()
+        if not bad.fault.isprintable():
+            raise
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ from llmprofiles.errors import EngineError, printable
 from llmprofiles.model_store import display_name, split_credentials
 from llmprofiles.parsing.gguf import BadFile, check_start, part_names
 
-_TIMEOUT_SECONDS = 60
+TIMEOUT_SECONDS = 30
 _CHUNK = 2**20
 
 
@@ -112,7 +112,7 @@ def _request(url: str, credentials: str) -> HTTPResponse:
         # Unredirected, so that the password never follows a redirect to another host.
         request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair).decode()}")
     with _network(url):
-        response: HTTPResponse = urlopen(request, timeout=_TIMEOUT_SECONDS)
+        response: HTTPResponse = urlopen(request, timeout=TIMEOUT_SECONDS)
     return response
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+from llmprofiles.engine import download
 from llmprofiles.engine.download import Job, announce, need_space, progress_bar, size_text
 from llmprofiles.errors import EngineError, printable, quote
 from llmprofiles.model_store import Repo
@@ -112,11 +113,14 @@ def _plan_conversion(repo: Repo, sizes: dict[str, int]) -> Job:
 
 
 def _list_files(repo: Repo) -> dict[str, int]:
-    from huggingface_hub import HfApi
+    from huggingface_hub import HfApi, get_session
     from huggingface_hub.hf_api import RepoFile
 
     with _hub_errors(repo):
-        entries = list(HfApi().list_repo_tree(repo.id, recursive=True))
+        api = HfApi()
+        # The listing has no time limit and retries at length, so first see that the hub answers.
+        get_session().head(f"{api.endpoint}/api/models/{repo.id}", timeout=download.TIMEOUT_SECONDS)
+        entries = list(api.list_repo_tree(repo.id, recursive=True))
     # These names become paths in the cache, so each must stay inside it.
     return {
         entry.path: entry.size

@@ -49,9 +49,10 @@ _LOOK_ALIKES = (
 
 
 class Header(NamedTuple):
-    """A model's metadata: its numbers, booleans and strings. Arrays are left out."""
+    """A model's metadata: its numbers, booleans and strings, and the keys of its arrays."""
 
     metadata: Mapping[str, object]
+    arrays: tuple[str, ...] = ()
 
     @property
     def architecture(self) -> str | None:
@@ -97,7 +98,7 @@ def read_header(path: str | Path, *, origin: Origin | None = None) -> Header:
     """The header of the model at `path`. `origin` is where the user named it, for errors."""
     try:
         with _mapped(path) as (data, _):
-            return Header(Reader(data).metadata())
+            return Reader(data).header()
     except BadFile as bad:
         raise bad.of(path, origin) from None
 
@@ -125,11 +126,11 @@ def check_file(path: Path) -> Header:
     """The header of one file that is as long as its header says. Raises `BadFile`."""
     with _mapped(path) as (data, size):
         reader = Reader(data)
-        metadata = reader.metadata()
-        needed = reader.file_size(metadata)
+        header = reader.header()
+        needed = reader.file_size(header)
     if size < needed:
         raise BadFile(f"is truncated: it has {size:,} of {needed:,} bytes")
-    return Header(metadata)
+    return header
 
 
 def part_names(name: str) -> list[str]:
@@ -175,7 +176,7 @@ def _mapped(path: str | Path) -> Iterator[tuple[mmap.mmap, int]]:
 
 
 class Reader:
-    """Walks a header once: first `metadata`, then `file_size`. Raises `BadFile`."""
+    """Walks a header once: first `header`, then `file_size`. Raises `BadFile`."""
 
     def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
@@ -189,18 +190,19 @@ class Reader:
         self._tensors = self._count("tensors")
         self._keys = self._count("keys")
 
-    def metadata(self) -> dict[str, object]:
+    def header(self) -> Header:
         values: dict[str, object] = {}
         for _ in range(self._keys):
             key = self._string()
             if not key or key in values:
                 raise self._corrupt(f"the key {quote(key)} is empty or repeated")
             values[key] = self._value()
-        return {key: value for key, value in values.items() if value is not None}
+        scalars = {key: value for key, value in values.items() if value is not None}
+        return Header(scalars, tuple(key for key in values if key not in scalars))
 
-    def file_size(self, metadata: Mapping[str, object]) -> int:
+    def file_size(self, header: Header) -> int:
         """The number of bytes that the file needs to hold all its tensors."""
-        alignment = metadata.get("general.alignment", 32)
+        alignment = header.metadata.get("general.alignment", 32)
         if type(alignment) is not int or alignment < 1 or alignment & (alignment - 1):
             raise self._corrupt(f"an alignment of {quote(alignment)}")
         weights = max((self._tensor_end() for _ in range(self._tensors)), default=0)

@@ -45,11 +45,11 @@ def model(tmp_path):
 
 
 @pytest.fixture
-def dead_address():
-    """A port of ours on which nothing listens."""
+def dead_socket():
+    """A port of ours that nothing serves."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        yield f"127.0.0.1:{held.getsockname()[1]}"
+        yield held
 
 
 def name_of(path):
@@ -204,10 +204,15 @@ def test_a_failure_names_its_cause_and_stores_nothing(hub, cache, model, name, k
     assert stored(cache) == []
 
 
-def test_a_dead_network_is_not_taken_for_a_wrong_name(hub, dead_address, monkeypatch):
-    monkeypatch.setattr(constants, "ENDPOINT", f"http://{dead_address}")
-    for name in ("acme/tiny", f"http://{dead_address}/a.gguf"):
-        with pytest.raises(EngineError, match=r"refused.*check the network"):
+@pytest.mark.parametrize("cause", ["refused", "timed out"])
+def test_a_dead_network_is_not_taken_for_a_wrong_name(hub, dead_socket, monkeypatch, cause):
+    if cause == "timed out":
+        dead_socket.listen()
+        monkeypatch.setattr("llmprofiles.engine.download.TIMEOUT_SECONDS", 0.1)
+    url = f"http://127.0.0.1:{dead_socket.getsockname()[1]}"
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    for name in ("acme/tiny", f"{url}/a.gguf"):
+        with pytest.raises(EngineError, match=f"{cause}.*check the network"):
             fetch_model(name)
 
 

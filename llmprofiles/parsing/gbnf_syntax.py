@@ -4,7 +4,9 @@ The graph keeps only what the checks need: all terminals are alike, and a repeti
 where llama.cpp would make a copy for each turn.
 """
 
+import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from llmprofiles.errors import quote
@@ -12,6 +14,9 @@ from llmprofiles.errors import quote
 # These two are llama.cpp's own limits.
 MAX_DEPTH = 256
 MAX_REPEAT = 2000
+# These two keep the check itself under a second.
+MAX_PARTS = 100_000
+MAX_RULES = 25_000
 
 _ESCAPE = r"""\\(?:[trn\\"\[\]-]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8})"""
 _OPEN_STRING = rf'"(?:[^"\\]++|{_ESCAPE})*+'
@@ -93,12 +98,19 @@ class Parser:
         self.named: dict[str, Rule] = {}
         self.size = 0
         self._text = text
-        self._tokens = _TOKEN.finditer(text)
+        self._tokens = self._scan()
         self._symbols = 0  # As llama.cpp counts them, for its limit on repetitions.
         self._long_text: int | None = None
         for token in self._tokens:
             if token.lastgroup not in ("newline", "end"):
                 self._read_body(self._read_head(token))
+
+    def _scan(self) -> Iterator[re.Match[str]]:
+        tokens = _TOKEN.finditer(self._text)
+        yield from itertools.islice(tokens, MAX_PARTS)
+        if extra := next(tokens, None):
+            message = f"the grammar has more than {MAX_PARTS:,} names, texts and operators"
+            raise GrammarError.at(self._text, _start(extra), message, "shorten it")
 
     def _read_head(self, token: re.Match[str]) -> Rule:
         if token.lastgroup != "name":
@@ -156,6 +168,9 @@ class Parser:
         return self.named[name]
 
     def _new_rule(self, name: str, token: re.Match[str], symbols: int) -> Rule:
+        if len(self.rules) == MAX_RULES:
+            message = f"the grammar has more than {MAX_RULES:,} rules, groups and repetitions"
+            raise GrammarError.at(self._text, _start(token), message, "shorten it")
         self.rules.append(rule := Rule(name, _start(token)))
         self._symbols += symbols
         self.size += symbols * (16 + len(name) // 8)  # Each has its own name and allocations.

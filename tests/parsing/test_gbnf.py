@@ -82,7 +82,7 @@ DANGEROUS = [
     (chain(40, "r{} r{}", '"x"?'), "too many ways"),
     (chain(40, "r{} r{}", ""), "too many ways"),
     ('root ::= "x" ' + "a " * 300 + "\na ::= " + '"a" | ' * 100, "too many ways"),
-    (chain(30_000), "chain of more than 256"),
+    (chain(5000), "chain of more than 256"),
     ("root ::= ([a-z]?){100}", "may be empty more than 10 times"),
     ("root ::= (a){8}\na ::= ([a-z]?){8}", "may be empty more than 10 times"),
     ('root ::= "' + "a" * 100_000 + '"{2000}', "expands to"),
@@ -92,6 +92,8 @@ DANGEROUS = [
     ('root ::= "a"\0 "b"', "cannot be part of a grammar"),
     ('root ::= "\ud800"', "cannot be part of a grammar"),
     ("root ::= " + "(" * 500_000, "nested more than 256"),
+    ("root ::= " + "." * 999_000, "more than 100,000 names"),
+    ("root ::= " + "(.)" * 300_000, "more than 25,000 rules"),
     ("#" * 1_000_001, "longer than the limit"),
 ]
 

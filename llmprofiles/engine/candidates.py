@@ -23,7 +23,8 @@ class Candidates:
         self._ids, self._logits = self._buffer["id"], self._buffer["logit"]
         self._every_id = np.arange(n_vocab, dtype=np.int32)
         self._address = self._buffer.ctypes.data
-        self._start = self._buffer.ctypes.data_as(lib.llama_token_data_p)
+        # ctypes.cast would tie the buffer into a cycle, and it would outlive its generation.
+        self._start = ctypes.pointer(lib.llama_token_data.from_address(self._address))
         self.array = lib.llama_token_data_array()
         self.pointer = ctypes.pointer(self.array)
 

@@ -96,7 +96,7 @@ class Generation:
             self.finish_reason = self.finish_reason or "cancelled"
 
     def to_dict(self) -> dict[str, Any]:
-        result = {
+        result: dict[str, Any] = {
             "text": self.text,
             "tokens": self.tokens,
             "finish_reason": self.finish_reason,

@@ -42,9 +42,9 @@ class Matcher:
         self._lib = lib = _import_bindings()
         params = lib.llama_model_default_params()
         params.vocab_only = True
-        params.devices = ctypes.cast(no_devices := (ctypes.c_void_p * 1)(), ctypes.c_void_p)
+        no_devices = ctypes.c_void_p()  # An empty list, so that no GPU memory is taken.
+        params.devices = ctypes.addressof(no_devices)
         model = lib.llama_model_load_from_file(os.fsencode(model_path), params)
-        del no_devices
         if not model:
             sys.exit(1)
         self._vocabulary = lib.llama_model_get_vocab(model)
@@ -65,11 +65,14 @@ class Matcher:
                 return self._log.readline(200).decode(errors="replace").strip()
         for token in tokens:
             lib.llama_sampler_accept(self._sampler, token)
-        buffer = ctypes.create_string_buffer(candidates, len(candidates))
-        size = len(candidates) // ctypes.sizeof(lib.llama_token_data)
-        array = lib.llama_token_data_array(ctypes.cast(buffer, lib.llama_token_data_p), size)
-        lib.llama_sampler_apply(self._sampler, ctypes.byref(array))
-        return buffer.raw
+        buffer = bytearray(candidates)
+        if buffer:
+            first = lib.llama_token_data.from_buffer(buffer)
+            array = lib.llama_token_data_array(
+                ctypes.pointer(first), len(buffer) // ctypes.sizeof(first)
+            )
+            lib.llama_sampler_apply(self._sampler, ctypes.byref(array))
+        return bytes(buffer)
 
 
 def _import_bindings() -> Any:

@@ -41,6 +41,10 @@ def version() -> str:
     return f"llama-cpp-python {llama_cpp.__version__}"
 
 
+def features() -> str:
+    return str(lib.llama_print_system_info().decode(errors="replace").strip(" |"))
+
+
 def last_error() -> str:
     """What llama.cpp logged about the call that just failed. The first line has the cause."""
     cause = _errors[0] if _errors else "llama.cpp gave no reason"

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -199,9 +200,7 @@ def _run_stages(sampler: Sampler, start: _Branch, *, masked: bool) -> Iterator[_
             cut += branch.weight * float(branch.probs.sum(where=probs == 0))
             branches[index] = branch._replace(probs=probs)
         branches += spared
-        after = sum(
-            (b.weight * b.probs for b in branches[1:]), branches[0].weight * branches[0].probs
-        )
+        after = functools.reduce(np.add, (branch.weight * branch.probs for branch in branches))
         yield _Snapshot(
             stage.name, label(stage.name, config), after, cut, _differs(before, after, cut), note
         )

@@ -111,13 +111,12 @@ class _Compiler:
         for part in merged.parts:
             for keyword in ("anyOf", "oneOf"):
                 if keyword in part and (choice := (id(part), keyword)) not in chosen:
-                    if keyword == "oneOf" and not are_disjoint(
-                        part[keyword], self._root, self.rules
-                    ):
+                    branches = part[keyword]
+                    if keyword == "oneOf" and not are_disjoint(branches, self._root, self.rules):
                         self._warn("oneOf", place, " (it acts as anyOf)")
                     return self.rules.either(
                         self.value((*merged.parts, branch), place, chosen | {choice})
-                        for branch in part[keyword]
+                        for branch in branches
                     )
         self._warn_of(merged, None, place)
         if (constants := merged.constants()) is not None:
@@ -198,9 +197,8 @@ class _Compiler:
             body = self._repeat(f'"," space {rest}', *more, "minItems", place)
         for index, item in reversed(list(enumerate(items[:most]))):
             comma = '"," space ' if index else ""
-            body = self.rules.add(
-                f"{comma}{item} {body}" + ("" if index < least else " | " + EMPTY)
-            )
+            or_end = "" if index < least else f" | {EMPTY}"
+            body = self.rules.add(f"{comma}{item} {body}{or_end}")
         return f'"[" space {body} space "]"'
 
     def _object(self, merged: Merged, place: str) -> str | None:
@@ -210,7 +208,7 @@ class _Compiler:
         for name in names:
             if value := self.value(merged.property(name), f"{place}.{name}"):
                 key = literal(json.dumps(name, ensure_ascii=False))
-                members[name] = self.rules.add(f'{key} space ":" space {value}')
+                members[name] = self.rules.add(f'{key} ":" space {value}')
             elif name in required:
                 return None
         other = self._other_member(merged, names, place)

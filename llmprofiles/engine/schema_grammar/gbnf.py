@@ -72,9 +72,9 @@ class Rules:
         if least > MOST_REPEATS:
             raise UnenforceableError
         # A lower maximum than was asked for still gives valid output.
-        top = "" if most is None else min(most, MOST_REPEATS)
-        self.spend(top or least)
-        return f"{self.add(item)}{{{least},{top}}}"
+        most = most and min(most, MOST_REPEATS)
+        self.spend(most or least)
+        return f"{self.add(item)}{{{least},{most or ''}}}"
 
     def spend(self, work: int) -> None:
         self._work += work

@@ -32,9 +32,8 @@ def bounded_number(rules: Rules, schema: Mapping[str, Any], *, whole: bool) -> s
 def _scaled_bounds(schema: Mapping[str, Any], scale: int) -> tuple[int, int]:
     """The lowest and highest value allowed, in units of the last place."""
     lows, highs = [], []
-    for keyword in BOUNDS:
-        if type(value := schema.get(keyword)) not in (int, float):
-            continue
+    for keyword in schema.keys() & BOUNDS:
+        value = schema[keyword]
         # An open end stays a float's width away, or the nearest digits would parse as the bound.
         if keyword.startswith("exclusive") and scale > 1 and abs(value) < _WIDEST:
             value = math.nextafter(value, math.inf if keyword == "exclusiveMinimum" else -math.inf)

@@ -1,0 +1,264 @@
+"""Tokens per second and memory of the Runner, against llama_cpp.Llama and llama-server.
+
+    python benchmarks/generation.py [--model GGUF] [--threads N] [--rounds N] [--tokens N]
+
+The contestants take turns, so that a slow spell of the machine hits all of them. Each gets the
+same prompt tokens and sampler settings, and otherwise runs with its own defaults. A rate counts
+from the first token to the last, so it leaves out the prompt and the set-up. A ratio is the
+median over the rounds of that round's ratio.
+"""
+
+import argparse
+import contextlib
+import json
+import os
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+import llama_cpp
+import psutil
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+N_CTX = 4096
+PROMPT = (
+    "<|im_start|>user\nDescribe twelve cities of the world, and what each one is known for."
+    "<|im_end|>\n<|im_start|>assistant\n"
+)
+SETTINGS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "repeat_penalty": 1.0}
+CITY = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}, "known_for": {"type": "string"}},
+    "required": ["city", "known_for"],
+}
+CASES = {
+    "plain": {},
+    "grammar": {"grammar": "root ::= [^eE]{400} [^eE]*"},
+    "json_schema": {"json_schema": {"type": "array", "items": CITY, "minItems": 12}},
+    "logit_bias": {"logit_bias": dict.fromkeys(range(260, 360), -2.0)},
+}
+TARGETS = {("plain", "Llama"): 1.1, ("grammar", "Llama"): 1.3, ("plain", "llama_decode"): 0.97}
+
+
+def rate(stream):
+    """Steps per second between the first and the last step of `stream`."""
+    times = [time.perf_counter() for _ in stream]
+    return (len(times) - 1) / (times[-1] - times[0])
+
+
+class Ours:
+    def __init__(self, options):
+        from llmprofiles import Resolver
+        from llmprofiles.engine import Runner
+
+        flags = {"model": options.model, "n_threads": options.threads, "n_ctx": N_CTX}
+        self.resolver = Resolver.load(env={}, cli=flags | SETTINGS)
+        self.runner = Runner(self.resolver.runtime)
+
+    def run(self, case, seed, count):
+        resolution = self.resolver.resolve(case | {"seed": seed, "n_predict": count})
+        return rate(self.runner.generate(PROMPT, resolution))
+
+
+class HighLevel:
+    def __init__(self, options):
+        self.llama = llama_cpp.Llama(
+            options.model,
+            n_ctx=N_CTX,
+            n_threads=options.threads,
+            n_threads_batch=options.threads,
+            verbose=False,
+        )
+
+    def run(self, case, seed, count):
+        extra = {}
+        if "grammar" in case:
+            extra["grammar"] = llama_cpp.LlamaGrammar.from_string(case["grammar"])
+        if "json_schema" in case:
+            schema = json.dumps(case["json_schema"])
+            extra["grammar"] = llama_cpp.LlamaGrammar.from_json_schema(schema)
+        if "logit_bias" in case:
+            extra["logit_bias"] = case["logit_bias"]
+        # Its stream can hold text back, so the clock is read where it draws each token.
+        times = []
+        extra["stopping_criteria"] = lambda *_: times.append(time.perf_counter())
+        for _ in self.llama(PROMPT, max_tokens=count, seed=seed, stream=True, **SETTINGS, **extra):
+            pass
+        times.pop()  # it asks once more when it has finished
+        return (len(times) - 1) / (times[-1] - times[0])
+
+
+class DecodeOnly:
+    """The ceiling: the Runner's own context, with no sampling, text or Python objects."""
+
+    def __init__(self, ours):
+        self.context = ours.runner._context
+        self.prompt = tuple(ours.runner.tokenize(PROMPT))
+
+    def run(self, case, seed, count):
+        self.context.evaluate(self.prompt, reuse=True, cancelled=lambda: False)
+        token = (llama_cpp.llama_token * 1)(self.prompt[5])
+        batch, pointer = llama_cpp.llama_batch_get_one(token, 1), self.context._context
+        started = time.perf_counter()
+        for _ in range(count - 1):
+            llama_cpp.llama_decode(pointer, batch)
+        return (count - 1) / (time.perf_counter() - started)
+
+
+class Server:
+    def __init__(self, options, stack):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        self.url = f"http://127.0.0.1:{port}"
+        command = [options.llama_server, "-m", options.model, "--port", port, "-np", 1]
+        command += ["-c", N_CTX, "-t", options.threads]
+        process = stack.enter_context(
+            subprocess.Popen(map(str, command), stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
+        )
+        stack.callback(process.kill)
+        while process.poll() is None:
+            with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/health"):
+                return
+            time.sleep(0.1)
+        sys.exit("llama-server did not start")
+
+    def run(self, case, seed, count):
+        body = SETTINGS | case | {"prompt": PROMPT, "seed": seed, "n_predict": count}
+        request = urllib.request.Request(f"{self.url}/completion", json.dumps(body).encode())
+        with urllib.request.urlopen(request) as reply:
+            timings = json.load(reply)["timings"]
+        # Its own clock, which runs from the first token to the last and leaves out HTTP.
+        return (timings["predicted_n"] - 1) / timings["predicted_ms"] * 1000
+
+
+def compare_speed(options):
+    with contextlib.ExitStack() as stack:
+        ours = Ours(options)
+        everyone = {"Runner": ours, "Llama": HighLevel(options), "llama_decode": DecodeOnly(ours)}
+        if options.llama_server:
+            everyone["llama-server"] = Server(options, stack)
+        else:
+            print("llama-server is not on PATH, so it is left out")
+        print(f"{'case':12} {'against':13} {'Runner tok/s':>12} {'its tok/s':>10} {'ratio':>6}")
+        for name, case in CASES.items():
+            names = [who for who in everyone if who != "llama_decode" or name == "plain"]
+            rates = {who: [] for who in names}
+            for who in names:
+                everyone[who].run(case, 0, 4)
+            for seed in range(options.rounds * (2 if name == "plain" else 1)):
+                for who in names if seed % 2 else reversed(names):
+                    rates[who].append(everyone[who].run(case, seed, options.tokens))
+            report(name, rates)
+
+
+def report(case, rates):
+    ours = rates.pop("Runner")
+    for who, theirs in rates.items():
+        ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+        target = TARGETS.get((case, who))
+        print(
+            f"{case:12} {who:13} {statistics.median(ours):12.1f} {statistics.median(theirs):10.1f} "
+            f"{statistics.median(ratios):6.3f}  ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+            + (f"  target {target}" if target else ""),
+            flush=True,
+        )
+
+
+def resident():
+    """Megabytes held by this process and its children, which covers the grammar process."""
+    return psutil.Process().memory_info().rss / 2**20 + in_children()
+
+
+def in_children():
+    """Leaves out the libraries that a child shares with this process, which count once."""
+    return sum(child.memory_full_info().uss for child in psutil.Process().children()) / 2**20
+
+
+def peak():
+    status = Path("/proc/self/status").read_text()
+    own = int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return own + in_children()
+
+
+def measure_peak(options):
+    contestant = {"Runner": Ours, "Llama": HighLevel}[options.peak_of](options)
+    peaks = []
+    for names in (["plain"], CASES):
+        for name in names:
+            contestant.run(CASES[name], 0, 8)
+        peaks.append(peak())
+    print(json.dumps(peaks))
+
+
+def compare_memory(options):
+    command = [sys.executable, __file__, "--model", options.model, "--threads", options.threads]
+    ours, theirs = (
+        json.loads(subprocess.check_output([*map(str, command), "--peak-of", who]))
+        for who in ("Runner", "Llama")
+    )
+    for name, a, b in zip(("plain", "every case"), ours, theirs, strict=True):
+        print(f"peak memory, {name}: {a:.0f} MB, Llama {b:.0f} MB, ratio {a / b:.2f}  target 1.1")
+
+
+def soak(options):
+    ours = Ours(options)
+    cases = [*CASES.values(), {"dry_multiplier": 0.8, "repeat_penalty": 1.1}, {"mirostat": 2}]
+    sizes = []
+    for seed in range(1, options.generations + 1):
+        ours.run(cases[seed % len(cases)], seed, 2)
+        if seed % max(1, options.generations // 5) == 0:
+            sizes.append(f"{resident():.1f}")
+    print(f"memory at each fifth of {options.generations} generations: {', '.join(sizes)} MB")
+
+
+def time_preview(options):
+    ours = Ours(options)
+    for name, case in CASES.items():
+        times = []
+        for step in range(21):
+            started = time.perf_counter()
+            resolution = ours.resolver.resolve(case | {"temperature": 0.5 + step / 20})
+            json.dumps(ours.runner.preview(PROMPT, resolution).to_dict())
+            times.append((time.perf_counter() - started) * 1000)
+        print(f"preview of a kept prompt, {name}: median {statistics.median(times[1:]):.0f} ms")
+
+
+def main():
+    peers = f"{os.environ['PATH']}{os.pathsep}{Path(__file__).parents[1] / '.peers' / 'bin'}"
+    parts = {
+        "speed": compare_speed,
+        "memory": compare_memory,
+        "soak": soak,
+        "preview": time_preview,
+    }
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--threads", type=int, default=psutil.cpu_count())
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--tokens", type=int, default=48)
+    parser.add_argument("--generations", type=int, default=1000)
+    parser.add_argument("--llama-server", default=shutil.which("llama-server", path=peers))
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--peak-of", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.peak_of:
+        measure_peak(options)
+        return
+    from llmprofiles.engine.fetch import fetch_model
+
+    options.model = str(fetch_model(options.model))
+    if options.only:
+        parts[options.only](options)
+        return
+    print(f"{Path(options.model).name}, {options.threads} threads", flush=True)
+    for part in parts:  # Each in a new process, so that none inherits another's memory.
+        subprocess.run([sys.executable, *sys.argv, "--only", part], check=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,152 @@
+"""`llmprof compare`"""
+
+import itertools
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+from llmprofiles import engine
+from llmprofiles.cli.generating import (
+    PromptFile,
+    check_writable,
+    fetch_and_resolve,
+    prompt_argument,
+    raw_option,
+)
+from llmprofiles.cli.options import Inputs, format_option, resolving_command
+from llmprofiles.cli.output import print_json, print_notices
+from llmprofiles.errors import ConfigError, Notice, Problem, quote
+from llmprofiles.fields import FLAGS, RUNTIME, SPELLINGS, flag_of, suggest
+from llmprofiles.files import write_atomically
+from llmprofiles.names import normal
+from llmprofiles.origin import Origin
+from llmprofiles.resolution import Resolution
+
+_MOST_VARIANTS = 64
+_PER_GENERATION = ("system_prompt", "chat_template", "context_shift")
+_SWEEP = Origin("cli", "--sweep")
+
+
+@resolving_command("compare")
+@prompt_argument
+@raw_option
+@click.option(
+    "--with",
+    "contenders",
+    multiple=True,
+    metavar="NAME|FILE",
+    help="A profile to compare, on top of any --profile. May repeat.",
+)
+@click.option(
+    "--sweep",
+    "sweeps",
+    multiple=True,
+    metavar="FIELD=A,B,C",
+    help="Values of one field to compare. Several give every combination.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 1000),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="How many texts each config writes.",
+)
+@click.option(
+    "--html",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="FILE",
+    help="Also writes a self-contained report.",
+)
+@format_option("table", "json")
+def command(
+    inputs: Inputs,
+    file: str,
+    raw: bool,
+    contenders: tuple[str, ...],
+    sweeps: tuple[str, ...],
+    seeds: int,
+    html: Path | None,
+    output_format: str,
+) -> None:
+    """Run one prompt over several configs and seeds, side by side."""
+    prompt = PromptFile.read(file, raw, inputs)
+    check_writable(html, "--html")
+    resolutions = _resolve_all(_variants(inputs, contenders, sweeps), inputs.request())
+    from llmprofiles.cli import compare_view
+    from llmprofiles.engine.compare import compare
+
+    first = next(iter(resolutions.values()))
+    with engine.Runner(first.runtime) as runner, prompt.blamed():
+        print_notices([*runner.notices, *prompt.notices(first)])
+        with compare_view.progress(len(resolutions) * seeds) as advance:
+            comparison = compare(runner, prompt.prompt, resolutions, seeds, advance)
+    if html:
+        write_atomically(html, compare_view.report(comparison, prompt.text))
+    if output_format == "json":
+        print_json(comparison.to_dict())
+    else:
+        compare_view.print_comparison(comparison)
+    print_notices(compare_view.notices(comparison))
+    if len(resolutions) > 1 and not comparison.differing:
+        message = "the configs are all the same: a flag, variable or request sets what would differ"
+        print_notices([Notice("no_effect", None, message)])
+
+
+def _variants(
+    inputs: Inputs, contenders: tuple[str, ...], sweeps: tuple[str, ...]
+) -> dict[str, Inputs]:
+    if not contenders and not sweeps:
+        hint = "give --with PROFILE twice, or --sweep temperature=0.4,0.8,1.2"
+        raise ConfigError(Problem("there is nothing to compare", hint=hint))
+    axes: dict[str, list[str]] = {}
+    for field, values in map(_read_sweep, sweeps):
+        axes.setdefault(field, []).extend(values)
+    if (count := math.prod(map(len, axes.values())) * max(1, len(contenders))) > _MOST_VARIANTS:
+        message = f"that makes {count} configs, and the limit is {_MOST_VARIANTS}"
+        raise ConfigError(Problem(message, _SWEEP, hint="give fewer values"))
+    # A swept flag takes the place of a typed one, even where a second flag would add to it.
+    typed = [(flag, text) for flag, text in inputs.flags.settings if FLAGS.get(flag) not in axes]
+    variants = {}
+    for contender, *chosen in itertools.product(contenders or [""], *axes.values()):
+        swept = list(zip(axes, chosen, strict=True))
+        name = " ".join([contender, *(f"{field}={text}" for field, text in swept)]).strip()
+        flags = inputs.flags._replace(settings=typed + [(flag_of(f), text) for f, text in swept])
+        variants[name] = inputs._replace(profiles=_profiles(inputs, contender), flags=flags)
+    return variants
+
+
+def _profiles(inputs: Inputs, contender: str) -> tuple[str, ...]:
+    return (*inputs.profiles, contender) if contender else inputs.profiles
+
+
+def _read_sweep(text: str) -> tuple[str, list[str]]:
+    key, _, listed = text.partition("=")
+    if not listed.strip(", "):
+        hint = "write a field and its values, as in temperature=0.4,0.8,1.2"
+        raise ConfigError(Problem(f"{quote(text)} has no values", _SWEEP, hint=hint))
+    if (field := SPELLINGS.get(normal(key))) is None:
+        raise ConfigError(Problem(f"unknown field {quote(key)}", _SWEEP, hint=suggest(normal(key))))
+    try:  # A JSON array holds values that have commas of their own.
+        array = json.loads(listed) if listed.startswith("[") else None
+    except (ValueError, RecursionError):
+        array = None
+    if array:
+        return field, [item if isinstance(item, str) else json.dumps(item) for item in array]
+    return field, [value.strip() for value in listed.split(",") if value.strip()]
+
+
+def _resolve_all(variants: dict[str, Inputs], request: Any) -> dict[str, Resolution]:
+    checked = [inputs.resolver().resolve(request) for inputs in variants.values()]
+    for field in RUNTIME.keys() - _PER_GENERATION:
+        if other := next((r for r in checked if r.value(field) != checked[0].value(field)), None):
+            message = f"{field} differs between the configs, but the model is loaded once"
+            hint = f"give {flag_of(field)} to set it for all of them"
+            raise ConfigError(Problem(message, other.provenance[field].origin, field, hint))
+    return {
+        name: fetch_and_resolve(inputs, request).resolve(request)
+        for name, inputs in variants.items()
+    }

@@ -1,0 +1,116 @@
+"""A comparison as columns in a terminal, and as a page."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from importlib import resources
+
+import jinja2
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+from rich.text import Text
+
+from llmprofiles.cli.generating import harmless
+from llmprofiles.cli.output import wants_colour
+from llmprofiles.cli.wording import chain_text, value_text
+from llmprofiles.engine.compare import Comparison, Sample
+from llmprofiles.errors import Notice, printable
+
+_NARROWEST = 24
+_MEASURES = {
+    "length": ("length", "{:.0f} tokens"),
+    "repetition": ("repetition", "{:.0%}"),
+    "diversity": ("diversity", "{:.0%}"),
+    "mean_logprob": ("mean log-prob", "{:.2f}"),
+}
+
+_Row = tuple[str, list[str]]
+
+
+@contextlib.contextmanager
+def progress(texts: int) -> Iterator[Callable[[float], None]]:
+    console = Console(stderr=True, no_color=not wants_colour(sys.stderr))
+    with Progress(console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
+        yield functools.partial(bar.advance, bar.add_task(f"Writing {texts} texts", total=texts))
+
+
+def notices(comparison: Comparison) -> Iterator[Notice]:
+    """Each notice once, with the names of its variants unless it holds for all."""
+    owners: dict[Notice, list[str]] = {}
+    for variant in comparison.variants:
+        for notice in variant.notices:
+            owners.setdefault(notice, []).append(variant.name)
+    for notice, names in owners.items():
+        prefix = "" if len(names) == len(comparison.variants) else f"{', '.join(names)}: "
+        yield notice._replace(message=prefix + notice.message)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Print as many variants side by side as the width allows, then the next ones below."""
+    console = Console(color_system="auto" if wants_colour(sys.stdout) else None)
+    figures = [_settings(comparison), _measures(comparison)]
+    groups = [*figures, *([row] for row in _texts(comparison))]
+    label_width = max(len(label) for rows in groups for label, _ in rows)
+    fitting = max(1, (console.width - label_width) // (_NARROWEST + 3))
+    for start in range(0, len(comparison.variants), fitting):
+        shown = slice(start, start + fitting)
+        table = Table(box=box.HORIZONTALS, show_edge=False, pad_edge=False, expand=True)
+        table.add_column(style="dim", no_wrap=True)
+        for variant in comparison.variants[shown]:
+            table.add_column(Text(printable(variant.name)), overflow="fold", ratio=1)
+        for rows in groups:
+            for label, cells in rows:
+                table.add_row(label, *(Text(harmless(cell)) for cell in cells[shown]))
+            table.add_section()
+        # rich would exit with 1 on a closed pipe, so it only renders.
+        with console.capture() as captured:
+            console.print(*([""] if start else []), table)
+        print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def report(comparison: Comparison, prompt: str) -> str:
+    source = resources.files(__package__).joinpath("compare_report.html").read_text("utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    first = comparison.variants[0].resolution
+    page = environment.from_string(source).render(
+        prompt=prompt,
+        model=first.to_dict(folders=False)["runtime"]["model"],
+        names=[variant.name for variant in comparison.variants],
+        settings=_settings(comparison),
+        chains=[chain_text(variant.resolution.config) for variant in comparison.variants],
+        measures=_measures(comparison),
+        texts=_texts(comparison),
+        notices=[notice.message for notice in notices(comparison)],
+    )
+    return page.encode(errors="replace").decode()  # a file's name may not be valid UTF-8
+
+
+def _settings(comparison: Comparison) -> list[_Row]:
+    return [
+        (field, [value_text(field, v.resolution.value(field)) for v in comparison.variants])
+        for field in comparison.differing
+    ]
+
+
+def _measures(comparison: Comparison) -> list[_Row]:
+    measured = [variant.measures() for variant in comparison.variants]
+    return [
+        (label, ["n/a" if m[key] is None else form.format(m[key]) for m in measured])
+        for key, (label, form) in _MEASURES.items()
+    ]
+
+
+def _texts(comparison: Comparison) -> list[_Row]:
+    rows = zip(*(variant.samples for variant in comparison.variants), strict=True)
+    return [(_seed_label(row), [_text(sample) for sample in row]) for row in rows]
+
+
+def _seed_label(samples: tuple[Sample, ...]) -> str:
+    return "seed " + "/".join(dict.fromkeys(str(sample.seed) for sample in samples))
+
+
+def _text(sample: Sample) -> str:
+    return sample.text.strip() + (" […]" if sample.finish_reason == "length" else "")

@@ -1,0 +1,138 @@
+"""One prompt over several configs and seeds, with a few measures of the texts."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from llmprofiles.engine.candidates import Logits
+from llmprofiles.engine.prompt import Prompt
+from llmprofiles.engine.runner import Runner
+from llmprofiles.errors import Notice
+from llmprofiles.fields import FIELDS
+from llmprofiles.provenance import shown_value
+from llmprofiles.resolution import Resolution
+
+DEFAULT_LENGTH = 128
+"""Tokens for a config that sets no `n_predict`, so that one endless text cannot stall the rest."""
+_SEEDS = 2**32 - 1
+
+
+class Sample(NamedTuple):
+    seed: int
+    text: str
+    tokens: list[int]
+    finish_reason: str | None
+    repetition: float
+    mean_logprob: float | None
+
+
+class Variant(NamedTuple):
+    name: str
+    resolution: Resolution
+    samples: list[Sample]
+    notices: list[Notice]
+
+    def measures(self) -> dict[str, float | None]:
+        logprobs = [s.mean_logprob for s in self.samples if s.mean_logprob is not None]
+        return {
+            "length": statistics.fmean(len(sample.tokens) for sample in self.samples),
+            "repetition": statistics.fmean(sample.repetition for sample in self.samples),
+            "diversity": diversity([sample.tokens for sample in self.samples]),
+            "mean_logprob": statistics.fmean(logprobs) if logprobs else None,
+        }
+
+
+class Comparison(NamedTuple):
+    variants: list[Variant]
+    evaluated_tokens: int
+    """Prompt tokens decoded over all the runs."""
+
+    @property
+    def differing(self) -> list[str]:
+        """The fields that are not the same in every variant."""
+        first, *others = (variant.resolution for variant in self.variants)
+        return [f for f in FIELDS if any(other.value(f) != first.value(f) for other in others)]
+
+    def to_dict(self) -> dict[str, Any]:
+        differing = self.differing
+        variants = [
+            {
+                "name": variant.name,
+                "settings": {f: shown_value(f, variant.resolution.value(f)) for f in differing},
+                "chain": list(variant.resolution.chain),
+                **variant.measures(),
+                "samples": [sample._asdict() for sample in variant.samples],
+                "notices": [notice.to_dict() for notice in variant.notices],
+            }
+            for variant in self.variants
+        ]
+        return {"evaluated_tokens": self.evaluated_tokens, "variants": variants}
+
+
+def compare(
+    runner: Runner,
+    prompt: Prompt,
+    resolutions: dict[str, Resolution],
+    seeds: int,
+    advance: Callable[[float], None],
+) -> Comparison:
+    """Run each resolution with `seeds` seeds. `advance` is told of progress, counted in texts."""
+    for resolution in resolutions.values():  # A bad one fails before any has run.
+        runner.generate(prompt, resolution).close()
+    variants, evaluated = [], 0
+    for name, resolution in resolutions.items():
+        first = resolution.config.seed if resolution.config.seed >= 0 else 1
+        samples, notices = [], list(resolution.notices)
+        for seed in range(first, first + seeds):
+            sample, decoded, raised = _run(runner, prompt, resolution, seed % _SEEDS, advance)
+            samples.append(sample)
+            evaluated += decoded
+            notices += raised
+        variants.append(Variant(name, resolution, samples, list(dict.fromkeys(notices))))
+    return Comparison(variants, evaluated)
+
+
+def _run(
+    runner: Runner,
+    prompt: Prompt,
+    resolution: Resolution,
+    seed: int,
+    advance: Callable[[float], None],
+) -> tuple[Sample, int, list[Notice]]:
+    length = resolution.config.n_predict if resolution.config.n_predict >= 0 else DEFAULT_LENGTH
+    changes = {"seed": seed, "n_predict": length, "n_probs": 0, "cache_prompt": True}
+    seen: list[Logits] = []
+    logprobs = []
+    with runner._begin(prompt, resolution, changes, None, lambda _, x: seen.append(x)) as run:
+        for chunk in run:
+            logprobs.append(_logprob(seen.pop(), chunk.tokens[0].id))
+            advance(1 / length)
+    advance(1 - len(logprobs) / max(1, length))
+    if resolution.config.n_predict < 0 and len(logprobs) == length:
+        message = f"n_predict is not set, so texts end at {length} tokens; -n gives another length"
+        run.notices.append(Notice("info", "n_predict", message))
+    mean = statistics.fmean(logprobs) if logprobs else None
+    sample = Sample(seed, run.text, run.tokens, run.finish_reason, repetition(run.tokens), mean)
+    return sample, len(run.prompt_tokens) - run.cached_tokens, run.notices
+
+
+def _logprob(logits: Logits, token: int) -> float:
+    best = logits.max()
+    return float(logits[token] - best) - math.log(np.exp(logits - best).sum(dtype=np.float64))
+
+
+def repetition(tokens: Sequence[int]) -> float:
+    """The share of three-token runs that came earlier in the same text."""
+    runs = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
+    return 1 - len(set(runs)) / len(runs) if runs else 0.0
+
+
+def diversity(texts: Sequence[Sequence[int]]) -> float | None:
+    """The mean Jaccard distance between texts' token pairs: 0 is all alike, 1 nothing shared."""
+    pairs = [set(itertools.pairwise([-1, *tokens])) for tokens in texts]
+    distances = [len(a ^ b) / max(1, len(a | b)) for a, b in itertools.combinations(pairs, 2)]
+    return statistics.fmean(distances) if distances else None

@@ -1,0 +1,137 @@
+"""Receipts: all that it takes to repeat a generation. Reading one needs no llama.cpp."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from llmprofiles.errors import ConfigError, Problem, printable, quote
+from llmprofiles.fields import DEFAULTS
+from llmprofiles.origin import Origin
+from llmprofiles.parsing.gguf import part_names
+from llmprofiles.parsing.text import MIB, Text, error_at
+from llmprofiles.resolution import Resolution
+from llmprofiles.resolver import Resolver
+
+VERSION = 1
+MAX_BYTES = 64 * MIB
+
+_TokenIds = list[Annotated[int, Field(ge=0, lt=2**31)]]
+_REMAKE = "make a receipt with: llmprof run --receipt FILE"
+
+
+class _Part(BaseModel):
+    # Later releases may add keys without raising the version.
+    model_config = ConfigDict(strict=True, extra="allow", use_attribute_docstrings=True)
+
+
+class StoredResolution(_Part):
+    """What `llmprof resolve --format json` prints."""
+
+    sampling: dict[str, Any]
+    runtime: dict[str, Any]
+
+
+class StoredPrompt(_Part):
+    text: str
+    """As it was given."""
+    raw: bool
+    """Whether the chat template was skipped."""
+    tokens: _TokenIds
+    """What the model read. A replay uses these."""
+
+
+class StoredModel(_Part):
+    name: str
+    """An absolute path, a Hugging Face repo, or a URL without its credentials."""
+    sha256: str
+    """Of the GGUF file, or of all its parts in order."""
+
+
+class StoredEngine(_Part):
+    version: str
+    features: str
+    """The instruction sets and back ends that llama.cpp used, which decide how it rounds."""
+
+
+class Receipt(_Part):
+    """One generation, as `llmprof run --receipt` stores it and `llmprof replay` repeats it."""
+
+    version: Literal[1]
+    """The version of the receipt format."""
+    resolution: StoredResolution
+    seed: Annotated[NonNegativeInt, Field(lt=2**32 - 1)]
+    """The seed that was used, also when it was drawn."""
+    prompt: StoredPrompt
+    model: StoredModel
+    engine: StoredEngine
+    tokens: _TokenIds
+    """The tokens generated."""
+    text: str
+    finish_reason: Literal["stop", "length"]
+
+
+def receipt_schema() -> dict[str, Any]:
+    return Receipt.model_json_schema()
+
+
+def hash_model(path: Path) -> str:
+    digest = hashlib.sha256()
+    for name in part_names(path.name):
+        with path.with_name(name).open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def read_receipt(text: Text) -> Receipt:
+    origin = Origin("cli", text.name)
+    try:
+        data = json.loads(text.content)
+    except json.JSONDecodeError as error:
+        message = f"this is not a receipt: it is not valid JSON ({error.msg.lower()})"
+        raise error_at(text.span(error.lineno, error.colno), message, _REMAKE) from None
+    except (RecursionError, ValueError):
+        data = None
+    if not isinstance(data, dict) or type(version := data.get("version")) is not int:
+        raise ConfigError(Problem("this is not a receipt", origin, hint=_REMAKE))
+    if version > VERSION:
+        message = f"the receipt has version {quote(version)}, and this release reads {VERSION}"
+        raise ConfigError(Problem(message, origin, hint="upgrade llmprofiles"))
+    try:
+        return Receipt.model_validate(data)
+    except ValidationError as error:
+        faults = [(".".join(map(str, e["loc"])), e["msg"].lower()) for e in error.errors()[:5]]
+    problems = (f"the receipt is damaged at {printable(key)}: {fault}" for key, fault in faults)
+    raise ConfigError(*(Problem(message, origin, hint=_REMAKE) for message in problems))
+
+
+def resolve_receipt(
+    receipt: Receipt, name: str, model: str | None, n_threads: int | None
+) -> Resolution:
+    """The stored settings, checked again. Nothing of this machine's own layers comes in."""
+    stored = receipt.resolution
+    values = stored.sampling | stored.runtime | {"seed": receipt.seed}
+    values["model"] = model or receipt.model.name
+    if type(stored_threads := values.get("n_threads")) is int:  # Too many would crawl.
+        n_threads = n_threads or min(stored_threads, DEFAULTS["n_threads"])
+    values["n_threads"] = n_threads
+    try:
+        return Resolver.load(env={}, cli=values, model_defaults=False).resolve()
+    except ConfigError as error:
+        origin = Origin("cli", name)
+        raise ConfigError(*(p._replace(origin=origin) for p in error.problems)) from None
+
+
+def differences(old: Receipt, new: Receipt) -> list[str]:
+    """What has changed between two runs that could change their tokens."""
+    pairs = {
+        "the model's SHA-256": (old.model.sha256, new.model.sha256),
+        "the engine": (old.engine.version, new.engine.version),
+        "the engine's build": (old.engine.features, new.engine.features),
+        "n_threads": (old.resolution.runtime.get("n_threads"), new.resolution.runtime["n_threads"]),
+    }
+    return [
+        f"{what} was {was}, and is now {now}" for what, (was, now) in pairs.items() if was != now
+    ]

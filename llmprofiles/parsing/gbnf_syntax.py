@@ -269,6 +269,9 @@ class Parser:
         return self._error(end, f"unknown escape: {quote(self._text[end + 1])} after \\", hint)
 
     def _error(self, offset: int, message: str, hint: str) -> GrammarError:
+        found = self._text[offset : offset + 1]
+        if not found.isprintable() and found not in "\r\n":
+            hint = f"the invisible character {quote(found)} stands here; type a plain space instead"
         # Text may hold line breaks, so a forgotten quote shows only later, as something else.
         if self._long_text is not None:
             line = self._text.count("\n", 0, self._long_text) + 1

@@ -45,6 +45,7 @@ BROKEN = [
     ('Root ::= "a"', 1, 1, 'no rule "root"'),
     ('root ::= "a" itme\nitem ::= "b"', 1, 14, 'is not defined; did you mean "item"'),
     ('root = "a"', 1, 6, "expected ::="),
+    ('root\xa0::= "a"', 1, 5, "invisible character"),
     ('<root> ::= "a"', 1, 1, "without angle brackets"),
     ('root ::= "a"\nmy_rule ::= "b"', 2, 3, "letters, digits and hyphens"),
     ('root ::= "a"\n  | "b"', 2, 3, r"end the line before with the \|"),

@@ -1,0 +1,124 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+
+from tests.conftest import LLMPROF
+from tests.engine.conftest import CHAT, STORY
+
+HAIKU = CHAT[0]["content"]
+
+
+@pytest.fixture
+def run(engine_command, write):
+    def run(*args, prompt=HAIKU):
+        return engine_command("run", write("prompt.txt", prompt).name, "--seed", 1, *args)
+
+    return run
+
+
+@pytest.fixture
+def start(model, write):
+    def start(*args, prompt=STORY, stdout=subprocess.PIPE):
+        command = [LLMPROF, "run", write("prompt.txt", prompt), "--raw", "-m", model, "-t", "1"]
+        return subprocess.Popen([*command, *args], stdout=stdout, stderr=subprocess.PIPE)
+
+    return start
+
+
+def test_a_profiles_grammar_holds_also_when_the_request_sends_a_blank_one(run):
+    plain = run("--profile", "no-e", "-n", 24)
+    assert len(plain.stdout) > 30
+    assert not set(plain.stdout) & set("eE")
+    assert run("--profile", "no-e", "-n", 24, "--request", '{"grammar":""}').stdout == plain.stdout
+
+
+def test_the_json_profile_gives_json(run):
+    assert isinstance(json.loads(run("--profile", "json").stdout), dict)
+
+
+def test_a_request_cannot_pass_the_cap(run):
+    greedy = ("-n", 16, "--ignore-eos", "--request", '{"max_tokens":500}')
+    result = run(*greedy, "--format", "json", "--n-probs", 2)
+    data = json.loads(result.stdout)
+    assert (len(data["tokens"]), data["finish_reason"], data["seed"]) == (16, "length", 1)
+    assert [notice["kind"] for notice in data["resolution"]["notices"]] == ["limited"]
+    assert "notice: n_predict 500" in result.stderr
+    assert [sorted(top[1]) for top in data["probabilities"]] == [["id", "prob", "text"]] * 16
+    assert data["timings"]["predicted_per_second"] > 0
+    refused = run(*greedy, "--on-limit", "reject")
+    assert (refused.exit_code, refused.stdout) == (2, "")
+
+
+def test_a_prompt_reads_the_same_however_it_was_saved(run, engine_command, generate):
+    expected = generate(f"One.\n{STORY}", n_predict=4, cache_prompt=False).text + "\n"
+    assert run("--raw", "-n", 4, prompt=f"One.\r\n{STORY}\r\n".encode("utf-16")).stdout == expected
+    piped = engine_command("run", "-", "--raw", "-n", 4, "-s", 1, input=f"\ufeffOne.\n{STORY}")
+    assert piped.stdout == expected
+
+
+def test_what_text_output_would_hide_gets_a_notice(run):
+    result = run("--raw", "-c", 12, "--n-probs", 2, "--system-prompt", "Hi", prompt=STORY)
+    for words in ("no effect under --raw", "only with --format json", "the context is full"):
+        assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("args", "prompt", "complaint"),
+    [
+        ((), " \n", "prompt.txt: the prompt is empty"),
+        ((), b"caf\xe9", "save the file as UTF-8"),
+        ((), "word " * 600, "prompt.txt: the prompt has 6"),
+        (("--grammar", "root ::= missing"), HAIKU, "--grammar: bad grammar"),
+        (("--logit-bias", "99999+1"), HAIKU, "--logit-bias: logit_bias: this model has no token"),
+        (("-m", "missing.gguf"), HAIKU, "-m: "),
+        (("--receipt", "missing/receipt.json"), HAIKU, "--receipt: cannot write"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_exits_2_with_its_place(run, args, prompt, complaint):
+    result = run(*args, prompt=prompt)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert complaint in result.stderr
+
+
+def test_a_closed_pipe_ends_the_run_quietly(start):
+    with start("--ignore-eos") as process:
+        process.stdout.read(1)
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_ctrl_c_ends_a_stream_quietly_and_leaves_no_process_or_receipt(start, folder):
+    with start("--grammar", "root ::= .{2000}", "--receipt", "receipt.json") as process:
+        process.stdout.read(1)
+        (worker,) = psutil.Process(process.pid).children()
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[1], process.returncode) == (b"", 130)
+    assert not worker.is_running()
+    assert not (folder / "receipt.json").exists()
+
+
+def test_ctrl_c_during_a_long_prompt_ends_quietly(start):
+    with start("-b", "4096", prompt="word " * 4000) as process:
+        watched = psutil.Process(process.pid)
+        while watched.cpu_times().user < 2.5:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert (*process.communicate(), process.returncode) == (b"", b"", 130)
+
+
+def test_a_terminal_gets_escapes_spelt_out_and_a_pipe_gets_them_as_they_are(start, run):
+    grammar = ("--grammar", r'root ::= "a\x1B[2J\tb"')
+    assert run(*grammar).stdout_bytes == b"a\x1b[2J\tb\n"
+    ours, theirs = pty.openpty()
+    with start(*grammar, stdout=theirs) as process:
+        assert process.wait() == 0
+    assert os.read(ours, 100) == b"a\\x1b[2J\tb\r\n"
+    os.close(ours)
+    os.close(theirs)

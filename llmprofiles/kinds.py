@@ -155,7 +155,11 @@ def _read_schema(value: Any) -> FrozenDict | None:
             item = scalars.json_scalar(item)
         if isinstance(item, str):
             return scalars.read_text(item)
-        if item is None or isinstance(item, int) or isinstance(item, float) and math.isfinite(item):
+        if (
+            item is None
+            or isinstance(item, int)
+            or (isinstance(item, float) and math.isfinite(item))
+        ):
             return item
         raise Invalid(f"holds {quote(item)}, which is not a JSON value")
 

@@ -1,0 +1,3 @@
+from llmprofiles.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""The operator's layers, merged once. No I/O happens here."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from llmprofiles.config import RuntimeConfig, SamplingConfig
+from llmprofiles.effects import unreached_reason
+from llmprofiles.errors import Notice
+from llmprofiles.fields import DEFAULTS, OTHER_IN_SLOT, RUNTIME, SAMPLING
+from llmprofiles.layer import Setting
+from llmprofiles.limits import Limit
+from llmprofiles.origin import BUILT_IN, Origin
+from llmprofiles.policy import Breach, Policy
+from llmprofiles.sources.model import ModelFacts
+from llmprofiles.sources.stack import Stack
+
+History = dict[str, tuple[Setting, ...]]
+"""For each field, every value that it was given, from the winner down to the default."""
+
+
+class Fold(NamedTuple):
+    history: History
+    config: SamplingConfig
+    runtime: RuntimeConfig
+    policy: Policy
+    breaches: Mapping[str, Breach]
+    notices: tuple[Notice, ...]
+    model: ModelFacts
+
+
+def fold(stack: Stack) -> Fold:
+    history: History = {name: (Setting(value, BUILT_IN),) for name, value in DEFAULTS.items()}
+    for layer in stack.layers:
+        history = stack_on(history, layer.settings)
+    history["n_ctx"] = _fit_context(history["n_ctx"], stack.model.context_length)
+    winners = {name: settings[0] for name, settings in history.items()}
+    policy = Policy(_limits(stack, winners["n_predict"]))
+    breaches = policy.hold_operator(winners)
+    values = {name: setting.value for name, setting in winners.items()}
+    values |= {name: breach.clamped for name, breach in breaches.items()}
+    config = SamplingConfig.model_construct(**_only(SAMPLING, values))
+    runtime = RuntimeConfig.model_construct(**_only(RUNTIME, values))
+    notices = [notice for layer in stack.layers for notice in layer.notices]
+    notices += _idle_limits(policy, config)
+    return Fold(history, config, runtime, policy, breaches, tuple(notices), stack.model)
+
+
+def stack_on(history: History, settings: Mapping[str, Setting]) -> History:
+    """`history` with one more layer on top."""
+    history = dict(history)
+    for name, setting in settings.items():
+        history[name] = (setting, *history[name])
+        other = OTHER_IN_SLOT.get(name)
+        takes_the_slot = other and other not in settings and setting.value is not None
+        if other and takes_the_slot and history[other][0].value is not None:
+            history[other] = (Setting(None, setting.origin), *history[other])
+    return history
+
+
+def _only(fields: Mapping[str, object], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name] for name in fields}
+
+
+def _fit_context(settings: tuple[Setting, ...], trained: int | None) -> tuple[Setting, ...]:
+    value, origin = settings[0]
+    if trained and value == 0:
+        return (Setting(trained, origin), *settings[1:])
+    if trained and origin == BUILT_IN and trained < value:
+        return (Setting(trained, Origin("model", "the model's context length")), *settings)
+    return settings
+
+
+def _limits(stack: Stack, n_predict: Setting) -> list[Limit]:
+    limits = [limit for layer in stack.layers for limit in layer.limits]
+    if n_predict.origin.layer in ("env", "cli") and n_predict.value >= 0:
+        limits.append(Limit("n_predict", n_predict.origin, max=n_predict.value))
+    return [limit._replace(reject=True) for limit in limits] if stack.reject else limits
+
+
+def _idle_limits(policy: Policy, config: SamplingConfig) -> Iterator[Notice]:
+    for limit in policy.limits:
+        stage = SAMPLING[limit.field].stage
+        if stage and (reason := unreached_reason(stage, config)):
+            message = f"the limit on {limit.field} ({limit.origin.short}) has no effect: {reason}"
+            yield Notice("no_effect", limit.field, message, limit.origin)

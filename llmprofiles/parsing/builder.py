@@ -1,0 +1,157 @@
+"""Collects one input into a `Layer`, and everything wrong with it into one error."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from llmprofiles.errors import ConfigError, Notice, NoticeKind, Problem, did_you_mean, quote
+from llmprofiles.fields import FIELDS, FILE_KEYS, OTHER_IN_SLOT, validate
+from llmprofiles.kinds import split_stages
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.limits import Limit
+from llmprofiles.names import FOREIGN_STAGES, STAGE_SPELLINGS, STAGES, normal
+from llmprofiles.origin import Origin
+from llmprofiles.parsing.constraints import check_constraint
+from llmprofiles.parsing.json_file import load_json
+from llmprofiles.parsing.text import Text, read_file
+from llmprofiles.scalars import Invalid, is_false, read_text, read_wide_integer
+
+
+class LayerBuilder:
+    def __init__(self, folder: Path | None = None) -> None:
+        """Paths in the input are relative to `folder`, or else to the working folder."""
+        self.folder = folder
+        self.settings: dict[str, Setting] = {}
+        self.limits: list[Limit] = []
+        self.notices: list[Notice] = []
+        self.problems: list[Problem] = []
+        self.files: list[Path] = []
+
+    def notice(self, kind: NoticeKind, field: str | None, message: str, origin: Origin) -> None:
+        self.notices.append(Notice(kind, field, message, origin))
+
+    def fail(
+        self, message: str, origin: Origin, field: str | None = None, hint: str | None = None
+    ) -> None:
+        self.problems.append(Problem(message, origin, field, hint))
+
+    @contextmanager
+    def reading(self, field: str, origin: Origin) -> Iterator[None]:
+        """Record what the block raises about `field`, and carry on with the rest of the input."""
+        try:
+            yield
+        except Invalid as error:
+            self.fail(f"{field} {error.reason}", origin, field, error.hint)
+        except ConfigError as error:
+            self.problems += error.problems
+
+    def set(self, key: str, raw: Any, origin: Origin) -> None:
+        """Set a field, or a file key. A second, different value for one field is an error."""
+        if (setting := self.read(key, raw, origin)) is None:
+            return
+        field = FILE_KEYS.get(key, key)
+        earlier = self.settings.setdefault(field, setting)
+        if earlier.value != setting.value:
+            message = (
+                f"{field} is {quote(setting.value)} here, "
+                f"but {quote(earlier.value)} at {earlier.origin.source}"
+            )
+            self.fail(message, origin, field, "keep one of them")
+
+    def replace(self, key: str, raw: Any, origin: Origin) -> None:
+        """As `set`, but the later value wins, with a notice, as on a command line."""
+        if (setting := self.read(key, raw, origin)) is None:
+            return
+        field = FILE_KEYS.get(key, key)
+        earlier = self.settings.get(field)
+        if earlier and earlier.value != setting.value and not earlier.origin.implied:
+            self.overruled(field, earlier, setting)
+        self.settings[field] = setting
+
+    def overruled(self, field: str, loser: Setting, winner: Setting) -> None:
+        message = (
+            f"{field} is given twice: {quote(winner.value)} ({winner.origin.short}) "
+            f"wins over {quote(loser.value)} ({loser.origin.short})"
+        )
+        self.notice("conflict", field, message, loser.origin)
+
+    def read(self, key: str, raw: Any, origin: Origin) -> Setting | None:
+        """Validate one value without setting it. None means that a problem was recorded."""
+        field, file = key, None
+        try:  # Not `reading`: requests come this way, and it would double their cost.
+            if key in FILE_KEYS:
+                field = FILE_KEYS[key]
+                if not (is_false(raw) and FIELDS[field].clearable):
+                    file = self._file(field, raw, origin)
+                    raw = load_json(file) if field == "json_schema" else file.content
+            value = validate(field, raw)
+            if field in _NEEDS_MORE:
+                value = self._check_further(field, raw, value, origin, file)
+        except Invalid as error:
+            self.fail(f"{key} {error.reason}", origin, field, error.hint)
+        except ConfigError as error:
+            self.problems += error.problems
+        else:
+            return Setting(value, origin)
+        return None
+
+    def known_stages(self, raw: Any, origin: Origin) -> Any:
+        """`samplers` without the names that are not ours, for inputs that only warn of those."""
+        try:
+            names = dict.fromkeys(split_stages(raw))
+        except Invalid:
+            return raw  # Setting it reports the fault.
+        for name in names:
+            lead = f"{quote(name)} in {origin.short} is left out"
+            if normal(name) in FOREIGN_STAGES:
+                self.notice("unsupported", "samplers", f"{lead}: it is another engine's", origin)
+            elif normal(name) not in STAGE_SPELLINGS:
+                hint = did_you_mean(normal(name), STAGES) or "there is no such stage"
+                self.notice("unknown_key", "samplers", f"{lead}: {hint}", origin)
+        return [name for name in names if normal(name) in STAGE_SPELLINGS]
+
+    def build(self, description: str | None = None) -> Layer:
+        grammar, schema = self.settings.get("grammar"), self.settings.get("json_schema")
+        if grammar and schema and grammar.value is not None and schema.value is not None:
+            message = f"json_schema and grammar ({grammar.origin.source}) fill one slot"
+            self.fail(message, schema.origin, "json_schema", "set only one of them")
+        if self.problems:
+            raise ConfigError(*self.problems)
+        return Layer(
+            self.settings, tuple(self.limits), tuple(self.notices), description, tuple(self.files)
+        )
+
+    def _file(self, field: str, raw: Any, origin: Origin) -> Text:
+        name = os.path.expanduser(read_text(raw))
+        path = (self.folder or Path()) / name
+        self.files.append(path)
+        text = read_file(path, f"{field} file", origin)
+        if not text.content.strip():
+            raise Invalid(f"names an empty file, {text.name}", "fill it, or drop the setting")
+        return text
+
+    def _check_further(
+        self, field: str, raw: Any, value: Any, origin: Origin, file: Text | None
+    ) -> Any:
+        if field == "seed":
+            if (wide := read_wide_integer(raw)) not in (value, 2**32 - 1):
+                message = f"seed {quote(wide)} ({origin.short}) is folded to 32 bits: {value}"
+                self.notice("adjusted", field, message, origin)
+        elif field == "model":
+            return self._model_path(value)
+        elif value is not None and (problem := check_constraint(field, value, origin, file)):
+            raise ConfigError(problem)
+        return value
+
+    def _model_path(self, name: str) -> str:
+        name = os.path.expanduser(name)
+        if self.folder is None or "://" in name:
+            return name
+        is_path = name.startswith(".") or name.lower().endswith(".gguf")
+        path = os.path.normpath(self.folder / name)
+        return path if is_path or os.path.isfile(path) else name
+
+
+_NEEDS_MORE = frozenset({"seed", "model", *OTHER_IN_SLOT})

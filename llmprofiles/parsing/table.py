@@ -1,0 +1,37 @@
+"""A mapping from a file, which remembers where each key and value stood."""
+
+from typing import Any
+
+from llmprofiles.errors import ConfigError, quote
+from llmprofiles.kinds import MAX_DEPTH, MAX_VALUES
+from llmprofiles.origin import Origin, Span
+from llmprofiles.parsing.text import error_at
+
+
+class Table(dict[str, Any]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.spans: dict[str, tuple[Span, Span]] = {}
+
+    def put(self, key: str, value: Any, key_span: Span, value_span: Span) -> None:
+        if key in self:
+            message = f"duplicate key {quote(key)}, first set on line {self.spans[key][0].line}"
+            raise error_at(key_span, message, "keep one of them")
+        self[key] = value
+        self.spans[key] = (key_span, value_span)
+
+    def key_origin(self, key: str) -> Origin:
+        return Origin.at(self.spans[key][0])
+
+    def origin(self, key: str) -> Origin:
+        """The origin of the value: on the line of its key, and pointing at the value if there."""
+        key_span, value_span = self.spans[key]
+        return Origin.at(value_span if value_span.line == key_span.line else key_span)
+
+
+def too_deep(span: Span) -> ConfigError:
+    return error_at(span, f"this nests deeper than the limit of {MAX_DEPTH} levels", "flatten it")
+
+
+def too_many(span: Span) -> ConfigError:
+    return error_at(span, f"this is past the limit of {MAX_VALUES} values in a file", "split it")

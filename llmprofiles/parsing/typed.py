@@ -1,0 +1,78 @@
+"""Values as people type them in a flag or a variable, where everything is text."""
+
+import codecs
+import json
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from llmprofiles import kinds
+from llmprofiles.fields import FIELDS
+from llmprofiles.names import STAGE_LETTERS
+from llmprofiles.scalars import Bare, Invalid, expected, is_false, read_json_text
+
+LETTER_FLAGS = ("--sampling-seq", "--sampler-seq")
+
+_ESCAPE = re.compile(r"""\\(?:[nrt\\'"]|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4})""")
+_BIAS = re.compile(r"(.+?)([-+](?:inf|(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?))", re.DOTALL | re.I)
+_LONGEST_BIAS = 1000
+
+
+def repeats(field: str) -> bool:
+    """Whether a second flag adds to the first, in place of replacing it."""
+    return field in FIELDS and FIELDS[field].kind in (kinds.STOP, kinds.BREAKERS, kinds.BIASES)
+
+
+def read_typed(field: str, texts: Sequence[str], flag: str = "") -> Any:
+    """What the field's reader should get for `texts`: several only if it `repeats`."""
+    kind = FIELDS[field].kind if field in FIELDS else None
+    if repeats(field):
+        items: list[Any] = []
+        for text in texts:
+            if text == "none" if kind is kinds.BREAKERS else is_false(Bare(text)):
+                items.clear()
+            else:
+                items += _biases(text) if kind is kinds.BIASES else _strings(text)
+        return items
+    text = texts[-1]
+    if flag in LETTER_FLAGS:
+        return [_stage(letter) for letter in text]
+    if kind in (kinds.ORDER, kinds.PROMPT) and (array := _json_array(text)) is not None:
+        return array
+    if field == "n_gpu_layers" and text in ("all", "auto"):
+        return -1
+    return Bare(text)
+
+
+def _json_array(text: str) -> list[Any] | None:
+    try:
+        value = json.loads(text) if text.lstrip().startswith("[") else None
+    except (ValueError, RecursionError):
+        return None
+    return value
+
+
+def _strings(text: str) -> list[str]:
+    array = _json_array(text)
+    if array is not None and all(isinstance(item, str) for item in array):
+        return array
+    if re.fullmatch(r"""\s*\[\s*["'].*["',]\s*\]\s*""", text, re.DOTALL):
+        raise expected("a valid JSON array", text, 'write it as ["a", "b"], with double quotes')
+    return [_ESCAPE.sub(lambda found: codecs.decode(found.group(), "unicode_escape"), text)]
+
+
+def _biases(text: str) -> list[Any]:
+    if re.match(r"\s*(\{\s*[\"}]|\[\s*[\[{\]])", text):
+        value = read_json_text(text)
+        return [(Bare(k), v) for k, v in value.items()] if isinstance(value, dict) else value
+    if len(text) > _LONGEST_BIAS or not (found := _BIAS.fullmatch(text)):
+        raise expected("a token and a signed bias, or JSON", text, "write 15043+1 or 15043-inf")
+    token, bias = found.groups()
+    return [(Bare(token), False if bias.lower() == "-inf" else bias)]
+
+
+def _stage(letter: str) -> str:
+    if letter not in STAGE_LETTERS:
+        letters = ", ".join(f"{key} {stage}" for key, stage in STAGE_LETTERS.items())
+        raise Invalid(f"has no stage with the letter {letter!r}", f"the letters are {letters}")
+    return STAGE_LETTERS[letter]

@@ -1,0 +1,147 @@
+"""Holds the operator's own values, and then each request, to the limits."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from llmprofiles import loopholes
+from llmprofiles.config import SamplingConfig
+from llmprofiles.errors import ConfigError, Problem, quote
+from llmprofiles.fields import OTHER_IN_SLOT
+from llmprofiles.layer import Setting
+from llmprofiles.limits import Limit, combine, is_possible, nearest
+
+
+class Breach(NamedTuple):
+    """A value that a limit stopped, and what became of it."""
+
+    requested: Setting
+    limit: Limit
+    clamped: Any = None
+    """The value that took its place. None if the value was dropped, and the operator's stays."""
+
+
+class Policy:
+    def __init__(self, limits: Iterable[Limit]) -> None:
+        self.limits = tuple(limits)
+        self.by_field: dict[str, list[Limit]] = {}
+        for limit in self.limits:
+            self.by_field.setdefault(limit.field, []).append(limit)
+        self.combined = {field: combine(limits) for field, limits in self.by_field.items()}
+        problems = [
+            Problem(
+                f"no {field} can be " + " and ".join(f"{x} ({x.origin.source})" for x in limits),
+                limits[-1].origin,
+                field,
+                "loosen one of the limits",
+            )
+            for field, limits in self.by_field.items()
+            if not is_possible(self.combined[field])
+        ]
+        if problems:
+            raise ConfigError(*problems)
+
+    def hold_operator(self, winners: Mapping[str, Setting]) -> dict[str, Breach]:
+        """The defaults that must be clamped. A value that someone set is an error instead."""
+        breaches = {}
+        for field, limits in self.by_field.items():
+            value = winners[field].value
+            if broken := [limit for limit in limits if not limit.admits(value, value)]:
+                clamped = nearest(self.combined[field], value, value)
+                breaches[field] = Breach(winners[field], _tightest(broken, clamped), clamped)
+        temperature, reach = (
+            breaches[name].clamped if name in breaches else winners[name].value
+            for name in ("temperature", "dynatemp_range")
+        )
+        for limit in self.by_field.get("temperature", ()):
+            if loopholes.overreaches(limit, temperature, reach):
+                breaches.setdefault("dynatemp_range", Breach(winners["dynatemp_range"], limit, 0.0))
+        for field, other in OTHER_IN_SLOT.items():
+            # The slot went to the other field, and so the limited one cannot be clamped into it.
+            if field in breaches and winners[other].value is not None:
+                breaches[other] = Breach(winners[other], breaches.pop(field).limit)
+        problems = [
+            _problem(field, breach, breach.limit.origin.source, "change the value or the limit")
+            for field, breach in breaches.items()
+            if _was_set(breach.requested) or breach.clamped is None
+        ]
+        if problems:
+            raise ConfigError(*problems)
+        return breaches
+
+    def hold_request(
+        self, settings: Mapping[str, Setting], changes: dict[str, Any], base: SamplingConfig
+    ) -> dict[str, Breach]:
+        """Bring `changes` to `base` within the limits, in place, or refuse the request."""
+        breaches: dict[str, Breach] = {}
+        refused: dict[str, Breach] = {}
+
+        def record(field: str, broken: list[Limit], clamped: Any = None) -> None:
+            breaches[field] = Breach(settings[field], _tightest(broken, clamped), clamped)
+            if clamped is None:
+                del changes[field]
+            else:
+                changes[field] = clamped
+            wants_the_cap = field == "n_predict" and settings[field].value == -1
+            if not wants_the_cap and (strict := [limit for limit in broken if limit.reject]):
+                refused[field] = Breach(settings[field], _tightest(strict, clamped))
+
+        for field in [field for field in changes if field in self.by_field]:
+            value, kept = changes[field], getattr(base, field)
+            if broken := [limit for limit in self.by_field[field] if not limit.admits(value, kept)]:
+                limit = self.combined[field]
+                drop = limit.locked or not isinstance(value, int | float) or type(value) is bool
+                record(field, broken, None if drop else nearest(limit, value, kept))
+        if base.dynatemp_range or not changes.keys().isdisjoint(loopholes.SUSPECTS):
+            for field, broken, clamped in self._loopholes(changes, base):
+                record(field, broken, clamped)
+        if refused:
+            hint = "send a value within the limit, or leave the field out"
+            raise ConfigError(
+                *(_problem(f, b, b.limit.origin.short, hint) for f, b in refused.items())
+            )
+        return breaches
+
+    def _loopholes(
+        self, changes: Mapping[str, Any], base: SamplingConfig
+    ) -> list[tuple[str, list[Limit], Any]]:
+        found: list[tuple[str, list[Limit], Any]] = []
+        plain = {name: value for name, value in changes.items() if name not in loopholes.SUSPECTS}
+        config = base.model_copy(update=plain)
+        for field in [field for field in loopholes.SUSPECTS if field in changes]:
+            trial = config.model_copy(update={field: changes[field]})
+            if broken := list(loopholes.voided(field, config, trial, self.limits)):
+                found.append((field, broken, None))
+            else:
+                config = trial
+        limits, reach = self.by_field.get("temperature", []), config.dynatemp_range
+        if broken := [x for x in limits if loopholes.overreaches(x, config.temperature, reach)]:
+            # The range is the operator's, so it is the request's temperature that gives way.
+            limit = self.combined["temperature"]
+            inner = limit._replace(
+                min=round(limit.min + reach, 12) if limit.min else None,
+                max=None if limit.max is None else max(round(limit.max - reach, 12), 0.0),
+            )
+            clamped = None if limit.allowed else nearest(inner, config.temperature, None)
+            found.append(("temperature", broken, clamped))
+        return found
+
+
+def _was_set(setting: Setting) -> bool:
+    return setting.origin.layer not in ("default", "model") and not setting.origin.implied
+
+
+def _tightest(broken: list[Limit], clamped: Any) -> Limit:
+    """Of the limits that a value breaks, the one that decided what replaced it."""
+    bounding = (x for x in broken if clamped is not None and clamped in (x.min, x.max))
+    return next(bounding, broken[-1])
+
+
+def describe(field: str, breach: Breach, limit_source: str) -> str:
+    limit = breach.limit
+    clash = "breaks a limit" if limit.field == field else "would void a limit"
+    value = quote(breach.requested.value)
+    return f"{field} {value} {clash}: {limit.field} is {limit} ({limit_source})"
+
+
+def _problem(field: str, breach: Breach, limit_source: str, hint: str) -> Problem:
+    return Problem(describe(field, breach, limit_source), breach.requested.origin, field, hint)

@@ -1,0 +1,76 @@
+"""The library's front door."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from llmprofiles.config import RuntimeConfig
+from llmprofiles.fields import OTHER_IN_SLOT
+from llmprofiles.fold import fold
+from llmprofiles.layer import Layer
+from llmprofiles.props import Shape, build_props
+from llmprofiles.resolution import Resolution
+from llmprofiles.sources.flags import mapping_layer
+from llmprofiles.sources.request import request_layer
+from llmprofiles.sources.stack import Stack, load_stack
+
+_Name = str | os.PathLike[str]
+
+
+class Resolver:
+    """The operator's layers, folded once. It never changes, so threads may share it."""
+
+    def __init__(self, stack: Stack) -> None:
+        """Programs use `Resolver.load`."""
+        self._fold = fold(stack)
+        self._base = Resolution(self._fold.config, self._fold, Layer(), {})
+
+    @classmethod
+    def load(
+        cls,
+        profile: _Name | Sequence[_Name] | None = None,
+        *,
+        env: Mapping[str, str] | None = None,
+        env_file: _Name | None = None,
+        cli: Mapping[str, Any] | None = None,
+        limits: Mapping[str, Any] | None = None,
+        on_limit: Literal["clamp", "reject"] | None = None,
+        model_defaults: bool = True,
+    ) -> Self:
+        """Read and validate every layer below the request. Raises `ConfigError`.
+
+        `profile` is a name or a path, or several. `env` defaults to `os.environ`. `cli` maps
+        fields to values, as flags would, and `limits` is written as in a profile.
+        """
+        stack = load_stack(
+            [profile] if isinstance(profile, str | os.PathLike) else profile or (),
+            env=os.environ if env is None else env,
+            env_file=None if env_file is None else Path(env_file),
+            cli=lambda: mapping_layer(cli or {}, limits or {}),
+            on_limit=on_limit,
+            model_defaults=model_defaults,
+        )
+        return cls(stack)
+
+    @property
+    def runtime(self) -> RuntimeConfig:
+        return self._fold.runtime
+
+    def resolve(self, request: Mapping[str, Any] | None = None) -> Resolution:
+        """Put a request's body on top, within the limits. Raises `ConfigError`; does no I/O."""
+        if request is None:
+            return self._base
+        layer, base, policy = request_layer(request), self._fold.config, self._fold.policy
+        changes = {field: setting.value for field, setting in layer.settings.items()}
+        if changes.get("stop"):
+            changes["stop"] = tuple(dict.fromkeys(base.stop + changes["stop"]))
+        breaches = policy.hold_request(layer.settings, changes, base) if policy.limits else {}
+        for field, other in OTHER_IN_SLOT.items():
+            if changes.get(field) is not None:
+                changes[other] = None
+        return Resolution(base.model_copy(update=changes), self._fold, layer, breaches)
+
+    def props(self, shape: Shape = "current", *, folders: bool = True) -> dict[str, Any]:
+        """The `/props` JSON: what a request that sets nothing gets."""
+        return build_props(self._base, self._fold.model, shape, folders=folders)

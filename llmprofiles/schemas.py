@@ -1,0 +1,205 @@
+"""The published JSON Schemas, generated from the configs. `make generate` writes them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, get_args
+
+from llmprofiles.config import RuntimeConfig, SamplingConfig
+from llmprofiles.engine.receipt import receipt_schema
+from llmprofiles.errors import NoticeKind
+from llmprofiles.fields import FIELDS, FILE_KEYS, SAMPLING, SPELLINGS
+from llmprofiles.names import STAGES
+from llmprofiles.origin import LayerName
+from llmprofiles.sources.profile_file import VERSION
+
+Schema = dict[str, Any]
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+
+_TEXT = {"type": "string"}
+_NULL = {"type": "null"}
+_POLICY = {"enum": ["clamp", "reject"], "description": "What happens to a request that breaks it."}
+
+
+def _object(properties: Schema, optional: Iterable[str] = (), **keywords: Any) -> Schema:
+    required = [name for name in properties if name not in optional]
+    return {"type": "object", **keywords, "properties": properties, "required": required}
+
+
+def _list(items: Schema, **keywords: Any) -> Schema:
+    return {"type": "array", "items": items, **keywords}
+
+
+def _outputs(model: type[SamplingConfig | RuntimeConfig]) -> Schema:
+    """Each field as a resolution holds it."""
+    properties: Schema = model.model_json_schema()["properties"]
+    return {
+        name: {key: value for key, value in schema.items() if key != "title"}
+        for name, schema in properties.items()
+    }
+
+
+def _inputs() -> Schema:
+    """Each field as a profile or a request may give it."""
+    found = {}
+    for name, held in (_outputs(SamplingConfig) | _outputs(RuntimeConfig)).items():
+        spec = FIELDS[name]
+        notes = {key: held.pop(key) for key in ("description", "default") if key in held}
+        stand_in = [{"const": spec.reads_as[0]}] if spec.reads_as else []
+        found[name] = notes | {"anyOf": [held, *spec.kind.spellings, *stand_in, _NULL]}
+    return found
+
+
+def _spellings(fields: Iterable[str]) -> Schema:
+    inputs, wanted = _inputs(), set(fields)
+    return {
+        key: inputs[key]
+        if key == name
+        else {"description": f"Another name for {name}.", "anyOf": inputs[name]["anyOf"]}
+        for key, name in SPELLINGS.items()
+        if name in wanted
+    }
+
+
+def _limit() -> Schema:
+    return {
+        "min": {"type": "number", "description": "The least that a request may set."},
+        "max": {"type": "number", "description": "The most that a request may set."},
+        "allowed": {"type": "array", "minItems": 1, "description": "The values to choose from."},
+        "locked": {"type": "boolean", "description": "Requests cannot change the field."},
+        "on_violation": _POLICY,
+    }
+
+
+def profile_schema() -> Schema:
+    rules = {"type": "object", "properties": _limit(), "additionalProperties": False}
+    limit = {"anyOf": [{"const": "locked"}, rules | {"minProperties": 1}]}
+    own = {
+        "$schema": _TEXT | {"description": "For editors."},
+        "version": {"const": VERSION, "description": "The version of the profile format."},
+        "description": _TEXT | {"description": "What the profile is for."},
+        "extends": {
+            "description": "Profiles to build on, by name or path. Later ones win.",
+            "anyOf": [_TEXT, _list(_TEXT)],
+        },
+        "limits": {
+            "description": "What requests may set each field to.",
+            "type": "object",
+            "propertyNames": {"enum": [k for k, name in SPELLINGS.items() if name in SAMPLING]},
+            "additionalProperties": limit,
+        },
+    }
+    files = {
+        key: _TEXT | {"description": f"Reads {name} from a file, relative to the profile."}
+        for key, name in FILE_KEYS.items()
+    }
+    return {
+        "description": "A profile: sampling and runtime settings, and limits on requests.",
+        "type": ["object", "null"],
+        "properties": own | _spellings(FIELDS) | files,
+        "additionalProperties": False,
+    }
+
+
+def request_schema() -> Schema:
+    kinds = {"enum": ["text", "json_object", "json_schema"]}
+    openai = {
+        "response_format": {
+            "description": "OpenAI's way to set json_schema.",
+            "anyOf": [_object({"type": kinds}), _NULL],
+        },
+        "logprobs": {
+            "description": "true sets n_probs to top_logprobs, and a number sets it directly.",
+            "type": ["boolean", "integer", "null"],
+            "minimum": 0,
+        },
+        "top_logprobs": {
+            "description": "How many candidates to report when logprobs is true.",
+            "type": ["integer", "null"],
+            "minimum": 0,
+        },
+    }
+    files = {
+        key: _NULL | {"description": "Refused: a request cannot name a file."} for key in FILE_KEYS
+    }
+    return {
+        "description": "The sampling keys of a request's body. Other keys pass through.",
+        "type": "object",
+        "properties": _spellings(SAMPLING) | openai | files,
+    }
+
+
+def _provenance() -> Schema:
+    place = {
+        "layer": {"enum": list(get_args(LayerName))},
+        "source": _TEXT | {"description": "A file and line, a variable, a flag or a request key."},
+    }
+    shadowed = _list(_object(place | {"value": {}}), description="Lower values, the highest first.")
+    limited = _object(
+        {"requested": {}, "source": _TEXT}, description="What a limit stopped, and that limit."
+    )
+    return {
+        "description": "Where each field's value came from.",
+        "type": "object",
+        "required": list(FIELDS),
+        "additionalProperties": _object(
+            place | {"shadowed": shadowed, "limited": limited}, optional=["limited"]
+        ),
+    }
+
+
+def resolve_schema() -> Schema:
+    notice = {
+        "kind": {"enum": list(get_args(NoticeKind))},
+        "field": {"type": ["string", "null"]},
+        "message": _TEXT,
+    }
+    stage = {"enum": ["logit_bias", *STAGES, "mirostat", "dist", "greedy"]}
+    parts = {
+        "sampling": _object(_outputs(SamplingConfig), description="How tokens are picked."),
+        "runtime": _object(_outputs(RuntimeConfig), description="Which model runs, and on what."),
+        "provenance": _provenance(),
+        "chain": _list(stage, minItems=1, description="The stages that act, then what picks."),
+        "notices": _list(_object(notice), description="What did not happen as it was asked for."),
+    }
+    return _object(parts, description="What `llmprof resolve --format json` prints.")
+
+
+def props_schema() -> Schema:
+    params = _outputs(SamplingConfig)
+    params["grammar"] = _TEXT | {"description": params["grammar"]["description"]}
+    params["max_tokens"] = params["n_predict"]
+    n_ctx = _outputs(RuntimeConfig)["n_ctx"]
+    limit = _object(_limit() | {"sources": _list(_TEXT)}, ["min", "max", "allowed", "locked"])
+    common = {
+        "total_slots": {"type": "integer", "description": "How many requests run at once."},
+        "chat_template": _TEXT | {"description": "Blank if it is not known."},
+        "provenance": _provenance(),
+        "limits": {"type": "object", "additionalProperties": limit},
+    }
+    current = {
+        "default_generation_settings": _object({"params": _object(params), "n_ctx": n_ctx}),
+        "model_path": _TEXT,
+    }
+    flat = params | {
+        "n_ctx": n_ctx,
+        "model": _TEXT,
+        "stream": {"type": "boolean"},
+        "penalty_prompt_tokens": _list({"type": "integer"}),
+        "use_penalty_prompt_tokens": {"type": "boolean"},
+    }
+    old = {"default_generation_settings": _object(flat), "system_prompt": _TEXT}
+    shapes = [_object(current, title="current"), _object(old, title="2024")]
+    return _object(common, description="The /props JSON, in either shape.", oneOf=shapes)
+
+
+GENERATORS: dict[str, Callable[[], Schema]] = {
+    "profile": profile_schema,
+    "request": request_schema,
+    "resolve": resolve_schema,
+    "props": props_schema,
+    "receipt": receipt_schema,
+}
+
+
+def published(name: str) -> Schema:
+    return {"$schema": DIALECT, **GENERATORS[name](), "title": f"llmprofiles {name}"}

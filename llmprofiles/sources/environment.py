@@ -1,0 +1,138 @@
+"""The `env` layer: `LLMPROF_*` variables, from the process and from an env file."""
+
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from llmprofiles.config import RuntimeConfig, SamplingConfig
+from llmprofiles.errors import ConfigError, Problem, closest, printable
+from llmprofiles.fields import FILE_KEYS, SPELLINGS
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.names import FOREIGN_SAMPLERS, FOREIGN_SPELLINGS, normal
+from llmprofiles.origin import Origin
+from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.text import Text, read_file
+from llmprofiles.parsing.typed import read_typed
+
+PREFIX = "LLMPROF_"
+
+CONTROLS = ("profile", "path", "on_limit", "cache", "api_key", "upstream_key")
+"""Variables that steer llmprofiles itself, and are not fields."""
+
+Variables = list[tuple[str, Setting]]
+"""Each variable's name, as `normal` spells it and without the prefix, and its text."""
+
+
+class Environment:
+    """Our variables, in an env file and in the process, which wins."""
+
+    def __init__(self, env: Mapping[str, str], file: Path | None = None) -> None:
+        self._file = file
+        self._in_file: Variables = []
+        if file is not None:
+            text = read_file(file, "env file", Origin("cli", "--env-file"))
+            self._in_file = list(_file_variables(text, env))
+        self._in_process = [
+            (_key(name), Setting(text, Origin("env", name)))
+            for name, text in env.items()
+            if text and _is_ours(name)
+        ]
+
+    def control(self, name: str) -> Setting | None:
+        """One of `CONTROLS`, if it is set."""
+        return dict(self._in_file + self._in_process).get(name)
+
+    def layers(self) -> list[Layer]:
+        layers = [_layer(self._in_process, LayerBuilder())] if self._in_process else []
+        if self._file is not None:
+            builder = LayerBuilder(self._file.parent)
+            builder.files.append(self._file)
+            layers.insert(0, _layer(self._in_file, builder))
+        return layers
+
+
+def _is_ours(name: str) -> bool:
+    return normal(name).startswith(PREFIX.lower())
+
+
+def _key(name: str) -> str:
+    return normal(name)[len(PREFIX) :]
+
+
+def _layer(variables: Variables, builder: LayerBuilder) -> Layer:
+    texts: dict[str, Setting] = {}
+    for key, setting in variables:
+        if key in SPELLINGS or key in FILE_KEYS:
+            if (earlier := texts.setdefault(key, setting)).value != setting.value:
+                message = f"{PREFIX}{key.upper()} is also set by {earlier.origin.source}"
+                builder.fail(message, setting.origin, hint="keep one of them")
+        elif key not in CONTROLS:
+            _unknown(builder, key, setting.origin)
+    for field, text, origin in _field_values(texts) if texts else ():
+        with builder.reading(field, origin):
+            raw = read_typed(field, [text])
+            if field == "samplers":
+                raw = builder.known_stages(raw, origin)
+            builder.set(field, raw, origin)
+    return builder.build()
+
+
+def _field_values(texts: Mapping[str, Setting]) -> Iterator[tuple[str, str, Origin]]:
+    """Ask pydantic-settings for each field's raw text, under each of its spellings."""
+    from pydantic_settings import EnvSettingsSource  # Slow to import, so only when there is work.
+
+    config: Any = SamplingConfig  # A BaseSettings would read the environment on every validation.
+    source = EnvSettingsSource(config, env_prefix=PREFIX, case_sensitive=False)
+    source.env_vars = {PREFIX.lower() + key: setting.value for key, setting in texts.items()}
+    infos = SamplingConfig.model_fields | RuntimeConfig.model_fields
+    for key, field in (SPELLINGS | FILE_KEYS).items():
+        if (text := source.get_field_value(infos[field], key)[0]) is not None:
+            yield SPELLINGS.get(key, key), text, texts[key].origin
+
+
+def _unknown(builder: LayerBuilder, key: str, origin: Origin) -> None:
+    # The value is left out of the message: a misspelt variable may hold a key.
+    message = f"{printable(origin.short)} is not a setting, and is ignored"
+    if key in FOREIGN_SAMPLERS:
+        builder.notice("unsupported", key, f"{message}: it is another engine's sampler", origin)
+        return
+    if match := FOREIGN_SPELLINGS.get(key) or closest(key, [*SPELLINGS, *FILE_KEYS, *CONTROLS]):
+        message += f"; did you mean {PREFIX}{match.upper()}?"
+    builder.notice("unknown_key", key, message, origin)
+
+
+def _file_variables(text: Text, env: Mapping[str, str]) -> Iterator[tuple[str, Setting]]:
+    from dotenv.parser import parse_stream
+
+    known, problems, offset = dict(env), [], 0
+    for binding in parse_stream(io.StringIO(text.content)):
+        written = binding.original.string
+        start, offset = offset + len(written) - len(written.lstrip()), offset + len(written)
+        span = text.span_at(start, offset)
+        name, value = binding.key or "", binding.value
+        # Only our own lines are ever quoted: the others may hold secrets.
+        if (binding.error and PREFIX in written.upper()) or (_is_ours(name) and value is None):
+            hint = "write NAME=value, and close any quote"
+            place = Origin.at(span._replace(text=""), "env")
+            problems.append(Problem("cannot read this line", place, hint=hint))
+        elif value and _is_ours(name):
+            shown = span if _key(name) in SPELLINGS else span._replace(text="")
+            origin = Origin("env", f"{span.file}:{span.line}: {name}", shown)
+            if not written.partition("=")[2].lstrip().startswith("'"):
+                value = _expand(value, known, origin)
+            yield _key(name), Setting(value, origin)
+        known[name] = value or ""
+    if problems:
+        raise ConfigError(*problems)
+
+
+def _expand(value: str, known: Mapping[str, str], origin: Origin) -> str:
+    from dotenv.variables import Variable, parse_variables
+
+    parts = list(parse_variables(value))
+    for part in parts:
+        if isinstance(part, Variable) and part.name not in known and part.default is None:
+            hint = "set it, or use single quotes to keep the text as it is"
+            raise ConfigError(Problem(f"${{{part.name}}} is not set", origin, hint=hint))
+    return "".join(part.resolve(known) for part in parts)

@@ -1,0 +1,89 @@
+"""One profile in our own format, read to a layer."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from llmprofiles.errors import quote
+from llmprofiles.fields import FILE_KEYS, SPELLINGS, suggest
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.names import is_blank, normal
+from llmprofiles.origin import Origin
+from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.table import Table
+from llmprofiles.parsing.text import Text, error_at
+from llmprofiles.scalars import Invalid, read_integer, read_text
+from llmprofiles.sources.limit_rules import add_limits
+
+VERSION = 1
+OWN_KEYS = ("version", "description", "extends", "limits")
+MAX_PARENTS = 64
+
+
+class Profile(NamedTuple):
+    layer: Layer
+    extends: tuple[Setting, ...] = ()
+    """The names and paths that it builds on, each with the place that gave it."""
+
+
+def read_profile(document: Any, text: Text, path: Path) -> Profile:
+    """Read the `document` that `text`, the content of `path`, was parsed to."""
+    if document is None:
+        document = Table()
+    if not isinstance(document, Table):
+        first = next(n for n, line in enumerate(text.lines, 1) if line.strip()[:1] not in ("", "#"))
+        message = f"a profile is a list of fields and values, not {quote(document)}"
+        raise error_at(text.span(first), message, 'write lines such as "temperature: 0.7"')
+    _check_version(document)
+    builder = LayerBuilder(path.parent)
+    builder.files.append(path)
+    description, extends = None, ()
+    for key, raw in document.items():
+        name, origin = normal(key), document.origin(key)
+        if name == "$schema":  # For editors.
+            continue
+        if name not in SPELLINGS and name not in FILE_KEYS and name not in OWN_KEYS:
+            hint = suggest(name, *OWN_KEYS) or "`llmprof resolve --all` lists the fields"
+            builder.fail(f"unknown field {quote(key)}", document.key_origin(key), name, hint)
+        elif raw is None or (raw == "" and name in ("grammar", "json_schema")):
+            _unset(builder, key, document.key_origin(key))
+        elif name == "limits":
+            add_limits(builder, raw, origin)
+        elif name not in OWN_KEYS:
+            builder.set(SPELLINGS.get(name, name), raw, origin)
+        else:
+            with builder.reading(name, origin):
+                if name == "description":
+                    description = read_text(raw).strip()
+                elif name == "extends":
+                    extends = _parents(raw, origin)
+    return Profile(builder.build(description), extends)
+
+
+def _check_version(document: Table) -> None:
+    """Stop at once on a later format, whose other keys would only give misleading errors."""
+    for key, raw in document.items():
+        if normal(key) == "version" and raw is not None:
+            try:
+                known = read_integer(raw) == VERSION
+            except Invalid:
+                known = False
+            if not known:
+                message = f"this release reads profile version {VERSION}, not {quote(raw)}"
+                raise error_at(document.spans[key][1], message, "upgrade llmprofiles")
+
+
+def _unset(builder: LayerBuilder, key: str, origin: Origin) -> None:
+    name = normal(key)
+    message = f"{key} ({origin.short}) has no value, so it sets nothing"
+    if origin.span and "#" in origin.span.text:
+        message += "; # starts a comment, so put such text in quotes"
+    builder.notice("unset", SPELLINGS.get(name, name), message, origin)
+
+
+def _parents(raw: Any, origin: Origin) -> Any:
+    names = raw if isinstance(raw, list) else [raw]
+    if len(names) > MAX_PARENTS:
+        raise Invalid(f"has {len(names)} entries, and the limit is {MAX_PARENTS}")
+    if any(map(is_blank, names)):
+        raise Invalid("has an empty entry", "give a profile's name or path")
+    return tuple(Setting(read_text(name), origin) for name in names)

@@ -1,0 +1,85 @@
+"""All of the operator's layers, read together. This is where the I/O ends."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from llmprofiles.errors import ConfigError, Problem
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.origin import Origin
+from llmprofiles.scalars import Invalid
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.limit_rules import read_policy
+from llmprofiles.sources.model import ModelFacts, read_model
+from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.sources.search import Search
+
+_T = TypeVar("_T")
+
+
+class Stack(NamedTuple):
+    model: ModelFacts = ModelFacts()
+    profiles: tuple[Layer, ...] = ()
+    env: tuple[Layer, ...] = ()
+    cli: Layer = Layer()
+    reject: bool = False
+    """Whether every limit refuses a request that breaks it."""
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """From the lowest to the highest."""
+        return (self.model.layer, *self.profiles, *self.env, self.cli)
+
+
+def search_of(environment: Environment) -> Search:
+    path = environment.control("path")
+    return Search(path.value if path else "")
+
+
+def load_stack(
+    profiles: Sequence[str | os.PathLike[str]] = (),
+    *,
+    env: Mapping[str, str],
+    env_file: Path | None = None,
+    cli: Callable[[], Layer] = Layer,
+    on_limit: str | None = None,
+    model_defaults: bool = True,
+    read_model_file: bool = True,
+) -> Stack:
+    """Read every layer, and report the problems of all of them together."""
+    environment = Environment(env, env_file)
+    references = [Setting(os.fspath(name), Origin("cli", "--profile")) for name in profiles]
+    if not references and (fallback := environment.control("profile")):
+        references = [fallback]
+    policy = Setting(on_limit, Origin("cli", "--on-limit")) if on_limit else None
+    problems: list[Problem] = []
+
+    def attempt(read: Callable[[], _T], otherwise: _T) -> _T:
+        try:
+            return read()
+        except ConfigError as error:
+            problems.extend(error.problems)
+            return otherwise
+
+    stack = Stack(
+        profiles=tuple(attempt(lambda: profile_layers(references, search_of(environment)), [])),
+        env=tuple(attempt(environment.layers, [])),
+        cli=attempt(cli, Layer()),
+        reject=attempt(lambda: _rejects(policy or environment.control("on_limit")), False),
+    )
+    if problems:
+        raise ConfigError(*problems)
+    if not read_model_file:
+        return stack
+    named = [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]
+    return stack._replace(model=read_model(named[-1] if named else None, defaults=model_defaults))
+
+
+def _rejects(policy: Setting | None) -> bool:
+    if policy is None:
+        return False
+    try:
+        return read_policy(policy.value)
+    except Invalid as error:
+        raise ConfigError(Problem(f"on_limit {error.reason}", policy.origin)) from None

@@ -1,0 +1,58 @@
+"""Writes the files that derive from the fields. A test fails when they are stale."""
+
+import json
+from pathlib import Path
+
+from llmprofiles import schemas
+from llmprofiles.fields import DEFAULTS, FIELDS
+from llmprofiles.files import write_atomically
+
+ROOT = Path(__file__).resolve().parent.parent
+
+INTRODUCTION = """\
+# Fields
+
+<!-- Written by `make generate` from llmprofiles/config.py. -->
+
+Names and defaults are llama.cpp's. A field `foo_bar` is `foo_bar` in a profile or a request,
+`--foo-bar` as a flag (and `--no-foo-bar` for a switch), and `LLMPROF_FOO_BAR` as a variable. An
+alias works in all of those places. [Layers](layers.md) says how values are spelt and which wins.
+No request can set a runtime field.
+"""
+
+
+def code(value: object) -> str:
+    return f"`{value}`"
+
+
+def row(name: str) -> str:
+    spec = FIELDS[name]
+    default = "unset" if DEFAULTS[name] is None else code(json.dumps(DEFAULTS[name]))
+    if name == "n_threads":
+        default = "the usable cores"
+    others = [*spec.aliases, *spec.flags, *([f"{name}_file"] if spec.from_file else [])]
+    cells = [code(name), default, spec.valid, spec.help, ", ".join(map(code, others))]
+    return f"| {' | '.join(cells)} |"
+
+
+def field_reference() -> str:
+    lines = [INTRODUCTION]
+    for group in dict.fromkeys(spec.group for spec in FIELDS.values()):
+        lines += [f"## {group.capitalize()}", ""]
+        lines += ["| Field | Default | Range | Meaning | Also |", "|---|---|---|---|---|"]
+        lines += [row(name) for name, spec in FIELDS.items() if spec.group == group]
+        lines.append("")
+    return "\n".join(lines)
+
+
+def generated() -> dict[Path, str]:
+    files = {ROOT / "docs" / "fields.md": field_reference()}
+    for name in schemas.GENERATORS:
+        text = json.dumps(schemas.published(name), indent=2, ensure_ascii=False)
+        files[ROOT / "schemas" / f"{name}.schema.json"] = text + "\n"
+    return files
+
+
+if __name__ == "__main__":
+    for path, content in generated().items():
+        write_atomically(path, content)

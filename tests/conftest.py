@@ -1,0 +1,182 @@
+"""Real parts that tests share: the command, a model, and other people's servers."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from llmprofiles import cli
+
+ROOT = Path(__file__).resolve().parent.parent
+LLMPROF = str(Path(sys.executable).with_name("llmprof"))
+TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+for _name in [name for name in os.environ if name.upper().startswith("LLMPROF_")]:
+    if _name != "LLMPROF_CACHE":
+        del os.environ[_name]
+
+
+def require(program):
+    """The path of a peer program. Without it, the test is left out, except in CI."""
+    search = os.pathsep.join([str(ROOT / ".peers" / "bin"), os.environ["PATH"]])
+    if found := shutil.which(program, path=search):
+        return found
+    if os.environ.get("CI"):
+        pytest.fail(f"{program} is missing, and CI must run every test")
+    pytest.skip(f"{program} is not on PATH")
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def http_json(url, body=None, timeout=120):
+    data = None if body is None else json.dumps(body).encode()
+    request = urllib.request.Request(url, data, {"Content-Type": "application/json"})
+    with urllib.request.urlopen(request, timeout=timeout) as reply:
+        return json.load(reply)
+
+
+@contextmanager
+def running(command, ready_url, *, env=None, log=None, cwd=None):
+    """Run a server until the block ends. It is ready when `ready_url` answers 200."""
+    with open(log or os.devnull, "wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            env=os.environ | (env or {}),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        deadline = time.monotonic() + 120
+        while not _answers(ready_url):
+            assert process.poll() is None, f"{command} exited: {log and Path(log).read_text()}"
+            assert time.monotonic() < deadline, f"{command} did not come up"
+            time.sleep(0.05)
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(20)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _answers(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def llama_server(*args, log=None):
+    """A real llama-server on one thread. Yields its address."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [require("llama-server"), "--host", "127.0.0.1", "--port", port, "-t", 1, *args]
+    with running(command, f"{url}/health", log=log):
+        yield url
+
+
+@contextmanager
+def ollama_server(folder):
+    """A real Ollama that keeps its models in `folder`. Yields its address, and a way to run it."""
+    host = f"127.0.0.1:{free_port()}"
+    env = {
+        "OLLAMA_HOST": host,
+        "OLLAMA_MODELS": str(folder / "models"),
+        "OLLAMA_NO_CLOUD": "1",
+        "HOME": str(folder),
+    }
+
+    def ollama(*args):
+        command = [require("ollama"), *map(str, args)]
+        done = subprocess.run(command, env=os.environ | env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    with running([require("ollama"), "serve"], f"http://{host}/api/version", env=env):
+        yield f"http://{host}", ollama
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The test model as Q8_0."""
+    from llmprofiles.engine.fetch import fetch_model
+
+    return fetch_model(TEST_MODEL)
+
+
+@pytest.fixture(scope="session")
+def model_f32():
+    from llmprofiles.engine.fetch import fetch_model
+
+    return fetch_model(f"{TEST_MODEL}:F32")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder, with no profiles of the user's in reach."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / ".config"))
+    return tmp_path
+
+
+@pytest.fixture
+def write(folder):
+    """Write a file, as text or bytes, into the working folder."""
+
+    def write(name, content):
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def llmprof(folder):
+    """Run the command in this process. The result has `exit_code`, `stdout` and `stderr`."""
+
+    def llmprof(*args, env=None, input=None):
+        return CliRunner().invoke(
+            cli.llmprof, list(map(str, args)), input, env, False, prog_name="llmprof"
+        )
+
+    return llmprof
+
+
+@pytest.fixture
+def resolved(llmprof):
+    """What `llmprof resolve --format json` prints for these arguments."""
+
+    def resolved(*args, env=None, request=None):
+        extra = () if request is None else ("--request", json.dumps(request))
+        result = llmprof("resolve", "--format", "json", *args, *extra, env=env)
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    return resolved

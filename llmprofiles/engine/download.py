@@ -57,16 +57,22 @@ def plan(url: str) -> Job:
     bare, credentials = split_credentials(url)
     address = _parse(bare)
     folder, _, last = address.path.rpartition("/")
-    sources = [address._replace(path=f"{folder}/{name}").geturl() for name in part_names(last)]
-    # The server's name for the file is only a label here, and must not act as a path.
-    name = re.sub(r"[^\w.-]", "_", unquote(last), flags=re.ASCII)[-120:].lstrip(".")
-    files = part_names(name) if name.lower().endswith(".gguf") else ["model.gguf"]
+    sources = {
+        _file_name(name): address._replace(path=f"{folder}/{name}").geturl()
+        for name in part_names(last)
+    }
 
     def run(staging: Path) -> None:
-        for source, file in zip(sources, files, strict=True):
+        for file, source in sources.items():
             _download(source, credentials, staging / file)
 
-    return Job(files, run)
+    return Job(list(sources), run)
+
+
+def _file_name(name: str) -> str:
+    """The server's name for a file is only a label here, and must not act as a path."""
+    name = re.sub(r"[^\w.-]", "_", unquote(name), flags=re.ASCII)[-120:].lstrip(".")
+    return name if name.lower().endswith(".gguf") else "model.gguf"
 
 
 def _parse(url: str) -> SplitResult:

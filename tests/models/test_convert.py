@@ -177,3 +177,10 @@ def test_an_interrupted_conversion_leaves_no_file(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         convert(source, tmp_path / "out.gguf", progress=interrupt)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_the_converted_test_model_talks_sense_and_brings_no_defaults(model):
+    question = [{"role": "user", "content": "What is the capital of France?"}]
+    reply = load(model).create_chat_completion(question, temperature=0, max_tokens=12)
+    assert "Paris" in reply["choices"][0]["message"]["content"]
+    assert not any(key.startswith("general.sampling") for key in check_model(model).metadata)

@@ -1,0 +1,80 @@
+"""What reading the `model` layer adds to a whole `llmprof resolve` process.
+
+    python benchmarks/model_layer.py [--rounds N]
+
+The models are synthetic headers with the vocabulary sizes of large real ones. Their sampling
+keys stand after the vocabulary, though the reader walks all of it wherever they stand. The
+commands take turns, and a ratio is the median over the rounds of that round's ratio.
+"""
+
+import argparse
+import os
+import random
+import statistics
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+TARGET = 1.5
+# Tokens and merges.
+VOCABULARIES = {"150k + 150k": (150_000, 150_000), "260k + 450k": (260_000, 450_000)}
+
+
+def text(value):
+    return struct.pack("<Q", len(value)) + value
+
+
+def strings(count, median_length):
+    """Lengths are log-normal, so a few are far longer than the rest, as in real vocabularies."""
+    draw = random.Random(count)
+    lengths = (1 + int(median_length * draw.lognormvariate(0, 0.6)) for _ in range(count))
+    return struct.pack("<IIQ", 9, 8, count) + b"".join(text(b"x" * n) for n in lengths)
+
+
+def write_header(path, tokens, merges):
+    entries = {
+        b"general.architecture": struct.pack("<I", 8) + text(b"llama"),
+        b"llama.context_length": struct.pack("<II", 4, 131_072),
+        b"tokenizer.ggml.tokens": strings(tokens, 7),
+        b"tokenizer.ggml.token_type": struct.pack("<IIQ", 9, 5, tokens) + bytes(4 * tokens),
+        b"tokenizer.ggml.merges": strings(merges, 8),
+        b"tokenizer.chat_template": struct.pack("<I", 8) + text(b"{{ messages }}" * 1000),
+        b"general.sampling.temp": struct.pack("<If", 6, 0.6),
+    }
+    start = b"GGUF" + struct.pack("<IQQ", 3, 0, len(entries))
+    path.write_bytes(start + b"".join(text(key) + value for key, value in entries.items()))
+
+
+def seconds(*args):
+    command = [Path(sys.executable).with_name("llmprof"), "resolve", *args]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("LLMPROF_")}
+    start = time.perf_counter()
+    output = subprocess.run(command, env=env, check=True, capture_output=True).stdout
+    elapsed = time.perf_counter() - start
+    assert b"0.6" in output, "the temperature did not arrive"
+    return elapsed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=21)
+    rounds = parser.parse_args().rounds
+    with tempfile.TemporaryDirectory() as folder:
+        commands = {"no model": ("--temp", "0.6")}
+        for name, sizes in VOCABULARIES.items():
+            path = Path(folder, f"{sizes[0]}.gguf")
+            write_header(path, *sizes)
+            commands[name] = ("--model", path)
+        times = [{name: seconds(*args) for name, args in commands.items()} for _ in range(rounds)]
+    print(f"{'tokens + merges':<18}{'ms':>6}{'ratio':>8}  (target: at most {TARGET})")
+    for name in commands:
+        median = statistics.median(row[name] for row in times)
+        ratio = statistics.median(row[name] / row["no model"] for row in times)
+        print(f"{name:<18}{median * 1000:>6.0f}{ratio:>8.2f}")
+
+
+if __name__ == "__main__":
+    main()

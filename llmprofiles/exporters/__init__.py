@@ -1,0 +1,1 @@
+"""Views of a resolution in other tools' formats."""

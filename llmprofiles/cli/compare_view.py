@@ -15,11 +15,11 @@ from rich.text import Text
 
 from llmprofiles.cli.generating import harmless
 from llmprofiles.cli.output import wants_colour
-from llmprofiles.cli.wording import chain_text, value_text
 from llmprofiles.engine.compare import Comparison, Sample
 from llmprofiles.errors import Notice, printable
+from llmprofiles.wording import chain_text, value_text
 
-_NARROWEST = 24
+_NARROWEST = 18
 _MEASURES = {
     "length": ("length", "{:.0f} tokens"),
     "repetition": ("repetition", "{:.0%}"),

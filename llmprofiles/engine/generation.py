@@ -33,14 +33,13 @@ class Generation:
         sampler: Sampler,
         prompt: tuple[int, ...],
         resolution: Resolution,
-        notices: list[Notice],
         cancel: threading.Event | None = None,
         observe: Observer | None = None,
     ) -> None:
         self.resolution = resolution
         self.prompt_tokens = prompt
         self.seed = sampler.factory.seed
-        self.notices = notices
+        self.notices = sampler.factory.notices
         self.details: list[Token] = []
         self.cached_tokens = 0
         self.finish_reason: FinishReason | None = None

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from llmprofiles.config import SamplingConfig
 from llmprofiles.engine.candidates import Candidates, Logits, Probabilities, highest, softmax
 from llmprofiles.engine.generation import Generation
 from llmprofiles.engine.sampler import Sampler, distribution
@@ -16,7 +15,7 @@ from llmprofiles.engine.stages import Stage
 from llmprofiles.engine.tokens import Candidate
 from llmprofiles.engine.vocabulary import Vocabulary
 from llmprofiles.errors import ConfigError, Notice, Problem
-from llmprofiles.fields import SAMPLING
+from llmprofiles.wording import stage_label
 
 MOST_CANDIDATES = 100
 _NOISE = 1e-5
@@ -202,7 +201,12 @@ def _run_stages(sampler: Sampler, start: _Branch, *, masked: bool) -> Iterator[_
         branches += spared
         after = functools.reduce(np.add, (branch.weight * branch.probs for branch in branches))
         yield _Snapshot(
-            stage.name, label(stage.name, config), after, cut, _differs(before, after, cut), note
+            stage.name,
+            stage_label(stage.name, config),
+            after,
+            cut,
+            _differs(before, after, cut),
+            note,
         )
         before = after
 
@@ -238,15 +242,6 @@ def _after_grammar(sampler: Sampler, logits: Logits, drawn: Probabilities) -> _S
         if sampler.stages[-1].name == "mirostat":
             note += "; mirostat learns from the refused draw, so this is approximate"
     return _Snapshot("grammar", sampler.grammar.field, final, missed, missed > 0, note)
-
-
-def label(stage: str, config: SamplingConfig) -> str:
-    values = [
-        f"{getattr(config, name):g}"
-        for name, spec in SAMPLING.items()
-        if spec.stage == stage and spec.numeric and spec.off not in (None, getattr(config, name))
-    ]
-    return " ".join(["draw" if stage == "dist" else stage, *values])
 
 
 def _differs(before: Probabilities, after: Probabilities, cut: float) -> bool:

@@ -115,21 +115,20 @@ class Runner:
             template = self._template(resolution.runtime)
             tokens = encode_prompt(prompt, context.vocabulary, template, context.n_ctx)
             notices = list(self._request_notices(prompt, resolution, config))
-            factory = StageFactory(config, context)
-            sampler = Sampler(resolution.chain, factory, tokens, self._grammar(factory, notices))
-            notices += factory.notices
-            return Generation(context, sampler, tokens, resolution, notices, cancel, observe)
+            factory = StageFactory(config, context, notices)
+            sampler = Sampler(resolution.chain, factory, tokens, self._grammar(factory))
+            return Generation(context, sampler, tokens, resolution, cancel, observe)
 
     def _template(self, runtime: RuntimeConfig) -> chat.ChatTemplate:
         source = runtime.chat_template or self._own_template or chat.FALLBACK
         return chat.ChatTemplate(source, self._context.vocabulary, runtime.system_prompt)
 
-    def _grammar(self, factory: StageFactory, notices: list[Notice]) -> Grammar | None:
+    def _grammar(self, factory: StageFactory) -> Grammar | None:
         config = factory.config
         if config.json_schema is not None:
             field = "json_schema"
             text, unenforced = schema_to_grammar(config.json_schema)
-            notices += unenforced
+            factory.notices += unenforced
         elif config.grammar is not None:
             field, text = "grammar", config.grammar
         else:

@@ -133,7 +133,7 @@ class _Shortlist:
         return self._k + len(self._moved)
 
     def remember(self, token: int) -> None:
-        if self._follows_history and token not in self._moved:
+        if self._follows_history and token not in self._moved and self.needed <= _LONGEST_SHORTLIST:
             self._moved.add(token)
             self._moved_ids = np.append(self._moved_ids, token)
 

@@ -20,6 +20,13 @@ _MIROSTAT_SAMPLE = 100
 _MOST_BREAKERS = 64
 _LONGEST_BREAKER = 40
 _NO_TOKEN = -1
+_UNDERFLOW = 104  # A logit this far below the best has a float32 probability of zero.
+_TYPICAL_FAULT = Notice(
+    "conflict",
+    "typical_p",
+    "typical_p cut arbitrary tokens, as it does in llama-server when it meets one that a ban, a "
+    "grammar or top_n_sigma has ruled out; put top_p or min_p before it in samplers",
+)
 _SEEDS = 2**32 - 1  # llama.cpp reads the last 32-bit value as "draw one"
 
 
@@ -54,6 +61,22 @@ class _Penalties(Stage):
         super().accept(_NO_TOKEN if token == self._exempt else token)
 
 
+class _Typical(Stage):
+    """llama.cpp's, fault included, so that a profile does here what it does on llama-server."""
+
+    def __init__(self, sampler: Any, notices: list[Notice]) -> None:
+        super().__init__("typ_p", sampler)
+        self._notices = notices
+
+    def apply(self, candidates: Candidates) -> None:
+        if _TYPICAL_FAULT not in self._notices:
+            logits = candidates.live["logit"]
+            # Its entropy takes the logarithm of every probability, so one zero makes it NaN.
+            if 1 < np.count_nonzero(logits > logits.max() - _UNDERFLOW) < len(logits):
+                self._notices.append(_TYPICAL_FAULT)
+        super().apply(candidates)
+
+
 class _TailFree(Stage):
     """Cuts the sorted probabilities where their curve has done `z` of its bending."""
 
@@ -80,12 +103,12 @@ class _TailFree(Stage):
 class StageFactory:
     """Fits a config to one model, refusing what llama.cpp would skip or abort on."""
 
-    def __init__(self, config: SamplingConfig, context: Context) -> None:
+    def __init__(self, config: SamplingConfig, context: Context, notices: list[Notice]) -> None:
         self.config = config
         self.vocabulary = context.vocabulary
         self._context = context
         self.seed = secrets.randbelow(_SEEDS) if config.seed == -1 else config.seed
-        self.notices: list[Notice] = []
+        self.notices = notices
         self.penalty_prompt = self._read_penalty_prompt()
         self.biases = self._read_biases()
 
@@ -93,6 +116,9 @@ class StageFactory:
         config, n_vocab = self.config, self.vocabulary.size
         if name == "tfs_z":
             return _TailFree(config.tfs_z, config.min_keep, n_vocab)
+        if name == "typ_p":
+            sampler = lib.llama_sampler_init_typical(config.typical_p, config.min_keep)
+            return _Typical(sampler, self.notices)
         if name == "penalties":
             sampler = lib.llama_sampler_init_penalties(
                 n_vocab,
@@ -135,8 +161,6 @@ class StageFactory:
                 return lib.llama_sampler_init_top_n_sigma(config.top_n_sigma)
             case "top_k":
                 return lib.llama_sampler_init_top_k(config.top_k)
-            case "typ_p":
-                return lib.llama_sampler_init_typical(config.typical_p, config.min_keep)
             case "top_p":
                 return lib.llama_sampler_init_top_p(config.top_p, config.min_keep)
             case "min_p":
@@ -182,16 +206,16 @@ class StageFactory:
         )
 
     def _breakers(self) -> list[bytes]:
-        given = list(dict.fromkeys(filter(None, self.config.dry_sequence_breakers)))
-        # A C string ends at a NUL, and llama.cpp would cut a long one inside a character.
+        given = list(self.config.dry_sequence_breakers)
+        # llama.cpp would cut a long one inside a character.
         usable = [
-            text.partition("\0")[0].encode()[:_LONGEST_BREAKER].decode(errors="ignore")
+            text.encode()[:_LONGEST_BREAKER].decode(errors="ignore")
             for text in given[:_MOST_BREAKERS]
         ]
         if usable != given:
             message = (
                 f"llama.cpp uses the first {_MOST_BREAKERS} dry_sequence_breakers, "
-                f"each up to {_LONGEST_BREAKER} bytes or its first NUL"
+                f"each up to {_LONGEST_BREAKER} bytes"
             )
             self.notices.append(Notice("adjusted", "dry_sequence_breakers", message))
         return [text.encode() for text in usable]

@@ -69,7 +69,7 @@ CONFIGS = {
 @pytest.fixture(scope="module")
 def server(model_f32):
     exact = ("-ctk", "f32", "-ctv", "f32", "-fa", "off")
-    with llama_server("-m", model_f32, "-c", 256, "-np", 1, *exact) as url:
+    with llama_server("-m", model_f32, "-c", 256, "-np", 1, "--context-shift", *exact) as url:
         yield url
 
 
@@ -86,26 +86,38 @@ def test_the_configs_cover_every_stage_that_llama_server_has():
 
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("prompt", PROMPTS)
-def test_each_step_has_llama_servers_distribution(
-    prompt, config, server, exact_runner, monkeypatch, record_property
-):
-    resolution = resolve(**({"n_predict": STEPS} | CONFIGS[config]))
-    theirs = ask(server, PROMPTS[prompt], resolution)
-    steps, distances = iter(theirs), []
-    real_pick = Sampler.pick
+def test_each_step_has_llama_servers_distribution(prompt, config, check_steps):
+    check_steps(PROMPTS[prompt], resolve(**({"n_predict": STEPS} | CONFIGS[config])))
 
-    def pick(sampler, logits):
-        step = next(steps)
-        expected = dense({c["id"]: c["prob"] for c in step["top_probs"]}, len(logits))
-        ours = outcomes(sampler, logits, real_pick, monkeypatch)
-        distances.append(min(total_variation(expected, probs) for probs in ours))
-        return step["id"]
 
-    monkeypatch.setattr(Sampler, "pick", pick)
-    generation = exact_runner.generate(PROMPTS[prompt], resolution).wait()
-    record_property("distances", distances)
-    assert generation.tokens == [step["id"] for step in theirs]
-    assert max(distances) < 0.005
+def test_a_context_shift_forgets_the_same_tokens_as_llama_servers(check_steps, exact_runner):
+    prompt = exact_runner.tokenize(" ".join(f"{STORY} tale number {i}." for i in range(30)))[:252]
+    fields = {"context_shift": True, "n_keep": 7, "n_discard": 100, "n_predict": 8}
+    assert check_steps(prompt, resolve(**ONLY, **fields)).truncated
+
+
+@pytest.fixture
+def check_steps(server, exact_runner, monkeypatch, record_property):
+    def check_steps(prompt, resolution):
+        theirs = ask(server, prompt, resolution)
+        steps, distances = iter(theirs), []
+        real_pick = Sampler.pick
+
+        def pick(sampler, logits):
+            step = next(steps)
+            expected = dense({c["id"]: c["prob"] for c in step["top_probs"]}, len(logits))
+            ours = outcomes(sampler, logits, real_pick, monkeypatch)
+            distances.append(min(total_variation(expected, probs) for probs in ours))
+            return step["id"]
+
+        monkeypatch.setattr(Sampler, "pick", pick)
+        generation = exact_runner.generate(prompt, resolution).wait()
+        record_property("distances", distances)
+        assert generation.tokens == [step["id"] for step in theirs]
+        assert max(distances) < 0.005
+        return generation
+
+    return check_steps
 
 
 def ask(server, prompt, resolution):

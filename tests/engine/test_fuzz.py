@@ -15,7 +15,7 @@ from tests.engine.conftest import LOOP
 RESOLVER = Resolver.load(env={})
 EXTREMES = [0, 1e-320, 1e-46, 1e-38, 1e-9, 0.001, 0.3, 0.5, 0.99, 1 - 1e-9, 1, 2, 100, 1e9, 3.4e38]
 INTEGERS = [-1, 0, 1, 2, 3, 129, 1025, 49151, 49152, 49153, 2**31 - 1]
-TEXT = st.text('a ,\n"é\0🦊', max_size=45) | st.sampled_from([" owl", " fox", "<|im_end|>"])
+TEXT = st.text('a ,\n"é🦊', max_size=45) | st.sampled_from([" owl", " fox", "<|im_end|>"])
 TOKEN = st.sampled_from([0, 1, 2, 28, 198, 49151])
 BIAS = st.sampled_from([False, *EXTREMES, *(-value for value in EXTREMES)])
 
@@ -47,7 +47,11 @@ def values(spec):
 
 
 SETTING = st.one_of(st.tuples(st.just(name), values(spec)) for name, spec in SAMPLING.items())
-REQUESTS = st.lists(SETTING, min_size=4, max_size=20, unique_by=lambda pair: pair[0]).map(dict)
+SOME = st.lists(SETTING, min_size=4, max_size=20).map(dict)
+EVERY_NUMBER = st.fixed_dictionaries(
+    {name: values(spec) for name, spec in SAMPLING.items() if spec.numeric and name != "mirostat"}
+)
+REQUESTS = SOME | st.builds(dict.__or__, EVERY_NUMBER, SOME)
 
 
 def attempt(runner, request, length):

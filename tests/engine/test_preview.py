@@ -5,6 +5,7 @@ import pytest
 
 from llmprofiles import ConfigError
 from llmprofiles.engine.native import lib
+from llmprofiles.wording import chain_text
 from tests.engine.conftest import CHAT, STORY, resolve
 
 DRAWS = 20_000
@@ -56,6 +57,13 @@ def test_each_stage_tells_what_it_kept_and_cut(runner):
     assert top_k.entropy < temperature.entropy < np.log2(3)
     assert (temperature.cut, temperature.changed, draw.changed) == (0, True, False)
     json.dumps(preview.to_dict(), allow_nan=False)
+
+
+def test_stages_are_labelled_as_resolve_prints_the_chain(runner):
+    more = {"dry_multiplier": 1, "typical_p": 0.9, "top_n_sigma": 4, "dynatemp_range": 0.5}
+    resolution = resolve(ignore_eos=True, **MIXED, **more)
+    labels = [stage.label for stage in runner.preview(STORY, resolution).stages[1:]]
+    assert " → ".join(labels) == chain_text(resolution.config)
 
 
 def test_a_token_that_the_chain_lifts_joins_the_candidates(runner):

@@ -79,6 +79,12 @@ def test_what_the_engine_changes_gets_a_notice(runner):
     assert len(generation.details[0].top) == 1000
 
 
+def test_llama_cpps_fault_in_typical_p_gets_a_notice_whose_advice_works(generate):
+    fields = {"n_predict": 1, "typical_p": 0.5, "top_k": 0, "ignore_eos": True}
+    assert [notice.field for notice in generate(STORY, **fields).notices] == ["typical_p"]
+    assert generate(STORY, samplers=["min_p", "typ_p"], **fields).notices == []
+
+
 def test_no_sampler_state_reaches_the_next_request(generate):
     for fields in (
         {"mirostat": 2, "mirostat_eta": 1},

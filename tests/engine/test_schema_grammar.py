@@ -243,6 +243,7 @@ def chained(length, link):
         ({"$ref": "#/x", "x": {"type": 5}}, "no schema"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "allows no value"),
         ({"allOf": [{"anyOf": [{"minimum": i}, {"maximum": i}]} for i in range(40)]}, "too large"),
+        ({"anyOf": [string(pattern=f"{i}" + "." * 1900) for i in range(900)]}, "too large"),
         (chained(2000, lambda ref: {"items": ref}), "nests too deeply"),
     ],
     ids=lambda value: str(value)[:30],

@@ -65,7 +65,7 @@ def schema_to_grammar(schema: Mapping[str, Any]) -> tuple[str, list[Notice]]:
     try:
         check_grammar(text)
     except GrammarError as error:
-        hint = "a $ref may lead back to its own schema only from inside an object or array"
+        hint = "simplify it; a $ref may lead back to itself only from inside an object or array"
         raise refusal(f"makes a grammar that cannot run ({error.message})", hint) from None
     return text, list(compiler.notices.values())
 

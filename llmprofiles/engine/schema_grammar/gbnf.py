@@ -1,5 +1,6 @@
 """Writing GBNF. An expression is a string, and None is one that nothing can match."""
 
+import time
 from collections.abc import Iterable
 
 from llmprofiles.errors import ConfigError, Problem
@@ -12,6 +13,7 @@ MOST_REPEATS = 2000
 """llama.cpp refuses a higher minimum, and reads a higher maximum as none."""
 _MOST_TEXT = 2 << 20
 _MOST_WORK = 200_000
+_MOST_SECONDS = 3
 
 PRIMITIVES = r"""
 space ::= | " " | "\n"{1,2} [ \t]{0,20}
@@ -38,12 +40,13 @@ def refusal(message: str, hint: str) -> ConfigError:
 
 
 class Rules:
-    """The rules of one grammar. Schemas come from clients, so its size has a bound."""
+    """The rules of one grammar. Schemas come from clients, so its size and cost are bounded."""
 
     def __init__(self) -> None:
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._count = self._work = self._size = 0
+        self._deadline = time.thread_time() + _MOST_SECONDS
 
     def reserve(self) -> str:
         """A name for a rule that may refer to itself."""
@@ -78,7 +81,11 @@ class Rules:
 
     def spend(self, work: int) -> None:
         self._work += work
-        if self._work > _MOST_WORK or self._size > _MOST_TEXT:
+        if (
+            self._work > _MOST_WORK
+            or self._size > _MOST_TEXT
+            or time.thread_time() > self._deadline
+        ):
             raise refusal("is too large to make a grammar of", "simplify it, or split it up")
 
     def text(self, root: str) -> str:

@@ -51,6 +51,7 @@ FORMATS = {
 
 def matching(rules: Rules, pattern: str) -> tuple[str, int, int]:
     """Strings that match the whole pattern, and their least and greatest length."""
+    rules.spend(min(len(pattern), _LONGEST_PATTERN) // 4)
     try:
         if len(pattern) > _LONGEST_PATTERN:
             raise UnenforceableError

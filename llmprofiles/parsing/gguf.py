@@ -231,7 +231,7 @@ class Reader:
                 self._skip(count * self._format(kind).size)
             return None
         value = self._scalar(self._format(kind))
-        return _as_meant(value) if _SCALARS[kind] is _F32 else value
+        return as_meant(value) if _SCALARS[kind] is _F32 else value
 
     def _skip_strings(self, count: int) -> None:
         """Passes a vocabulary. Its size in bytes is not stored, so each string is visited."""
@@ -297,7 +297,7 @@ def _short_strings() -> re.Pattern[bytes]:
     return re.compile(b"(?:%b){%d}+" % (b"|".join(branches), _BATCH), re.DOTALL)
 
 
-def _as_meant(value: float) -> float:
+def as_meant(value: float) -> float:
     """The shortest decimal that is stored as this float32: 0.6, not 0.6000000238418579."""
     for digits in range(1, 10):
         short = float(f"{value:.{digits}g}")

@@ -8,9 +8,12 @@ from typing import Any
 import yaml
 
 from llmprofiles.errors import printable
+from llmprofiles.exporters.draft import Gap
+from llmprofiles.exporters.job import Export, Job
 from llmprofiles.fields import DEFAULTS, FIELDS
 from llmprofiles.frozen import thaw
 from llmprofiles.limits import Limit, combine
+from llmprofiles.model_store import display_name
 from llmprofiles.resolution import Resolution
 from llmprofiles.sources.profile_file import VERSION
 
@@ -37,6 +40,17 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def export(job: Job) -> Export:
+    draft = job.draft("a profile")
+    limits = job.resolution.limits
+    for field in dict.fromkeys(limit.field for limit in limits):
+        if len({limit.reject for limit in limits if limit.field == field}) > 1:
+            reason = "its limits become one, which refuses a request that breaks any of them"
+            draft.gaps.append(Gap(field, reason))
+    text = profile_text(draft.values, description=job.description, limits=limits)
+    return job.finish(text, draft, lost=())
 
 
 def profile_text(
@@ -71,6 +85,8 @@ def changed_values(resolution: Resolution) -> dict[str, Any]:
 def _written(field: str, value: Any) -> Any:
     if FIELDS[field].clearable and value in (None, ()):
         return False
+    if field == "model":
+        return display_name(value)
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e9:
         return int(value)
     return thaw(value)
@@ -81,6 +97,7 @@ def _rules(limits: tuple[Limit, ...]) -> dict[str, Any]:
     for field in dict.fromkeys(limit.field for limit in limits):
         limit = combine([limit for limit in limits if limit.field == field])
         rules = {key: rule for key, rule in limit.rules().items() if rule != "clamp"}
+        rules |= {key: _written(field, rules[key]) for key in ("min", "max") if key in rules}
         if limit.allowed is not None:
             rules["allowed"] = [_written(field, choice) for choice in limit.allowed]
         found[field] = "locked" if rules == {"locked": True} else rules

@@ -1,0 +1,1 @@
+"""The HTTP server: routes, the embedded engine, the gateway and the page."""

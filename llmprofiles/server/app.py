@@ -1,0 +1,109 @@
+"""The ASGI application: the guard, the routes, and one place where failures become replies."""
+
+import asyncio
+import contextlib
+import importlib.util
+import logging
+import time
+from collections.abc import AsyncIterator, Sequence
+
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect
+from starlette.routing import BaseRoute, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from llmprofiles.errors import Error, printable, quote
+from llmprofiles.server import reload, routes, wire
+from llmprofiles.server.faults import Refusal, refusal_of
+from llmprofiles.server.guard import Guard
+from llmprofiles.server.state import State
+
+log = logging.getLogger("llmprofiles.server")
+
+_CLIENT_LEFT = 499  # nginx's number for it.
+
+
+def create_app(state: State, guard: Guard, extra: Sequence[BaseRoute] = ()) -> ASGIApp:
+    watcher, gauge = state.watcher, state.metrics.gauge
+    gauge("in_flight", "Generations that run or wait.", lambda: state.backend.in_flight)
+    gauge("config_version", "Goes up by one with each reload.", lambda: watcher.version)
+    gauge("config_broken", "1 while the files do not load.", lambda: bool(watcher.error))
+    page = []
+    if importlib.util.find_spec("llmprofiles.server.playground"):
+        page = importlib.import_module("llmprofiles.server.playground").routes(state)
+    app = _App(state, guard, [*routes.routes(state), *extra, *page])
+    if not guard.origins:
+        return app
+    exposed = [wire.NOTICES_HEADER, "Retry-After"]
+    return CORSMiddleware(app, guard.origins, ["GET", "POST"], ["*"], expose_headers=exposed)
+
+
+class _App:
+    def __init__(self, state: State, guard: Guard, table: list[BaseRoute]) -> None:
+        self._state = state
+        self._guard = guard
+        self._router = Router(table, False, _no_route, lifespan=self._lifespan)
+        self._paths = {getattr(route, "path", "") for route in table}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._router(scope, receive, send)
+            return
+        scope["app"] = self  # With an app in the scope, the router raises its 405.
+        started, status = time.perf_counter(), 0
+
+        async def note_status(message: Message) -> None:
+            nonlocal status
+            status = status or message["status"]
+            await send(message)
+
+        try:
+            self._guard.check(scope)
+            await self._router(scope, receive, note_status)
+        except ClientDisconnect:
+            status = _CLIENT_LEFT
+        except Exception as error:
+            refusal = _refusal(error, scope)
+            if status:  # Only a stream can fail after it has begun.
+                await wire.send_events(send, wire.event(refusal.to_dict()), last=True)
+            else:
+                await wire.send_refusal(send, refusal)
+            status = refusal.status
+        path, seconds = scope["path"], time.perf_counter() - started
+        route = path if path in self._paths else "other"  # A client's own path may hold its key.
+        self._state.metrics.count_request(route, status, seconds)
+        log.debug("%s %s %d %.3fs", scope["method"], route, status, seconds)
+
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, app: object) -> AsyncIterator[None]:
+        async with self._state.backend.running(self._state.catalog):
+            watching = asyncio.create_task(self._watch())
+            try:
+                yield
+            finally:
+                watching.cancel()
+
+    async def _watch(self) -> None:
+        while self._state.watcher.is_live:
+            try:
+                await asyncio.to_thread(self._state.watcher.check)
+            except Exception:
+                log.exception("reload failed")
+            await asyncio.sleep(reload.INTERVAL)
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    hint = (
+        "text comes from /v1/chat/completions and /v1/completions, and /openapi.json has the rest"
+    )
+    raise Refusal(404, f"this server has no route {quote(scope['path'])}; {hint}")
+
+
+def _refusal(error: Exception, scope: Scope) -> Refusal:
+    if isinstance(error, Error):
+        return refusal_of(error)
+    if isinstance(error, HTTPException):
+        return Refusal(error.status_code, error.detail.lower(), headers=error.headers)
+    log.error("%s failed", printable(scope["path"]), exc_info=error)
+    return Refusal(500, "the server failed; its log has the details")

@@ -1,0 +1,114 @@
+"""The base profile and the offered ones, each folded once. A reload replaces the whole catalog."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+
+from llmprofiles.errors import ConfigError, Problem, quote
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.origin import Origin
+from llmprofiles.resolver import Resolver
+from llmprofiles.server.faults import Refusal
+from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.sources.search import Search
+from llmprofiles.sources.stack import Stack
+
+_OFFER = Origin("cli", "--offer")
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """One config that a client can pick. The base has no name."""
+
+    name: str | None
+    description: str | None
+    stack: Stack
+    resolver: Resolver
+
+    @classmethod
+    def of(cls, name: str | None, stack: Stack) -> "Offer":
+        description = stack.profiles[-1].description if stack.profiles else None
+        return cls(name, description, stack, Resolver(stack))
+
+
+class Stacks(NamedTuple):
+    """Everything that was read: the base's layers, and those of each offered profile."""
+
+    base: Stack
+    offered: Mapping[str, tuple[Layer, ...]] = {}
+
+    @classmethod
+    def load(cls, base: Stack, references: Sequence[str], search: Search) -> "Stacks":
+        offered: dict[str, tuple[Layer, ...]] = {}
+        for reference in dict.fromkeys(references):
+            layers = profile_layers([Setting(reference, _OFFER)], search)
+            if (name := _name_of(reference)) in offered:
+                message = f"two offered profiles are called {quote(name)}"
+                raise ConfigError(Problem(message, _OFFER, hint="rename one of the files"))
+            offered[name] = tuple(layers)
+        return cls(base, offered)
+
+    @property
+    def files(self) -> set[Path]:
+        own = (layer for layers in self.offered.values() for layer in layers)
+        layers = (*self.base.profiles, *self.base.env, self.base.cli, *own)
+        return {file for layer in layers for file in layer.files}
+
+    def stacked(self) -> dict[str | None, Stack]:
+        """The base, and each offered profile on top of the base's own profiles."""
+        found: dict[str | None, Stack] = {None: self.base}
+        for name, own in self.offered.items():
+            # A profile that comes twice counts where it comes last, as it does under `extends`.
+            below = (layer for layer in self.base.profiles if layer not in own)
+            found[name] = self.base._replace(profiles=(*below, *own))
+        return found
+
+
+def _name_of(reference: str) -> str:
+    """What clients call it: a section, or the file's name without its format or suffix."""
+    path, _, section = reference.partition("#")
+    name = PurePath(path).name.rpartition(":")[2]
+    return section or re.sub(r"\.(ya?ml|json|ini|kcpps|gguf)$", "", name, flags=re.IGNORECASE)
+
+
+class Catalog:
+    def __init__(self, base: Offer, offered: Mapping[str, Offer] | None = None) -> None:
+        self.base = base
+        self.offered = dict(offered or {})
+
+    @classmethod
+    def of(cls, stacks: Mapping[str | None, Stack]) -> "Catalog":
+        base = Offer.of(None, stacks[None])
+        offered = {name: Offer.of(name, stack) for name, stack in stacks.items() if name}
+        if problems := [p for offer in offered.values() for p in _picked_locks(base, offer)]:
+            raise ConfigError(*problems)
+        return cls(base, offered)
+
+    def __iter__(self) -> Iterator[Offer]:
+        return iter((self.base, *self.offered.values()))
+
+    def select(self, body: Mapping[str, Any], status: int = 400) -> Offer:
+        """The offer that `profile` names, or else the one that `model` names, or else the base."""
+        name, model = body.get("profile"), body.get("model")
+        if name is None or name == "":
+            return self.offered.get(model, self.base) if isinstance(model, str) else self.base
+        if isinstance(name, str) and name in self.offered:
+            return self.offered[name]
+        choices = f"pick one of {', '.join(self.offered)}" if self.offered else "none is on offer"
+        raise Refusal(status, f"no offered profile is called {quote(name)}; {choices}", "profile")
+
+
+def _picked_locks(base: Offer, offer: Offer) -> Iterator[Problem]:
+    """Clients pick offers, so an offer may not change what the base profile has locked."""
+    before, after = base.resolver.resolve(), offer.resolver.resolve()
+    for limit in before.limits:
+        field, origin = limit.field, limit.origin
+        if limit.locked and origin.layer == "profile" and before.value(field) != after.value(field):
+            yield Problem(
+                f"the offered profile {offer.name} changes {field}, which {origin.source} locks",
+                after.provenance[field].origin,
+                field,
+                "drop the value, the lock or the offer",
+            )

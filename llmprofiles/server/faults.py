@@ -1,0 +1,83 @@
+"""Every failure as a status and a body in OpenAI's error shape."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from llmprofiles.errors import ConfigError, Error, Problem
+
+_MOST_PROBLEMS = 20
+_FOLDERS = re.compile(r"(?<![\w:/\\.~-])(?:[A-Za-z]:\\)?(?:[\w.~@+-]*[/\\])+(?=[\w.-])")
+_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    429: "rate_limit_error",
+    502: "upstream_error",
+    503: "unavailable_error",
+    504: "upstream_error",
+}
+
+
+class Refusal(Error):
+    """A request that gets `status` in place of an answer."""
+
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        param: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.param = param
+        self.headers = dict(headers or {})
+
+    def to_dict(self) -> dict[str, Any]:
+        otherwise = "server_error" if self.status >= 500 else "invalid_request_error"
+        kind = _TYPES.get(self.status, otherwise)
+        error = {"message": str(self), "type": kind, "param": self.param, "code": self.status}
+        return {"error": error}
+
+
+def busy(what: str) -> Refusal:
+    return Refusal(503, f"{what}; try again shortly", headers={"Retry-After": "1"})
+
+
+def refusal_of(error: Error) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, ConfigError):
+        return Refusal(400, public_text(error), _param(error.problems[0]))
+    # The settings were valid, but led the engine to a dead end. Retrying would not help.
+    return Refusal(422, public_text(error))
+
+
+def public_text(error: Error) -> str:
+    """What went wrong, in words that name the operator's files but none of their folders."""
+    if not isinstance(error, ConfigError):
+        return without_folders(str(error))
+    return "\n".join(map(_public_problem, error.problems[:_MOST_PROBLEMS]))
+
+
+def without_folders(text: str) -> str:
+    return _FOLDERS.sub("", text)
+
+
+def _public_problem(problem: Problem) -> str:
+    origin = problem.origin
+    text = str(problem._replace(origin=None))
+    if origin is None:
+        return text
+    if origin.layer == "request":
+        return text if origin.source in text else f"{origin.source}: {text}"
+    if folder := origin.source.removesuffix(origin.short):
+        text = text.replace(folder, "")  # The pattern alone would stop at a space in its name.
+    return f"{origin.short}: {without_folders(text)}"
+
+
+def _param(problem: Problem) -> str | None:
+    """The key as the client spelt it."""
+    origin = problem.origin
+    return origin.source if origin and origin.layer == "request" else problem.field

@@ -1,0 +1,70 @@
+"""Who may talk to the server: the API key, and which web pages and host names are welcome."""
+
+import hmac
+import ipaddress
+from functools import lru_cache
+from typing import NamedTuple
+
+from starlette.types import Scope
+
+from llmprofiles.errors import quote
+from llmprofiles.server.faults import Refusal
+
+_OPEN_PATHS = frozenset({"/", "/health", "/favicon.ico"})
+
+
+class Guard(NamedTuple):
+    api_key: str | None = None
+    origins: tuple[str, ...] = ()
+    """Other origins whose pages may use the server, or `*`."""
+    hosts: tuple[str, ...] = ()
+    """Names, besides localhost, by which the server is reached, or `*`."""
+    on_loopback: bool = True
+
+    def check(self, scope: Scope) -> None:
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        host = headers.get(b"host", b"").decode("latin-1").lower()
+        origin = headers[b"origin"].decode("latin-1").lower() if b"origin" in headers else None
+        # A page can POST text/plain with no preflight, so withholding CORS headers is not enough.
+        if origin is not None and origin not in self.origins and "*" not in self.origins:
+            if origin not in (f"http://{host}", f"https://{host}"):
+                message = f"pages from {quote(origin)} may not use this server"
+                raise Refusal(403, f"{message}; --cors-origin allows an origin")
+            if not self.api_key:
+                self._check_host(host)
+        if not self.api_key:
+            if self.on_loopback:
+                self._check_host(host)
+        elif not _is_open(scope) and not _has_key(headers, self.api_key):
+            message = "this server needs its API key; send the header Authorization: Bearer KEY"
+            raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
+
+    def _check_host(self, host: str) -> None:
+        """A page whose own name has been pointed at this machine looks same-origin."""
+        name = _rebindable_name(host[:300])
+        if name and name not in self.hosts and "*" not in self.hosts:
+            message = f"this server does not answer to the name {quote(name)}"
+            raise Refusal(403, f"{message}; --allow-host adds a name")
+
+
+@lru_cache(maxsize=64)
+def _rebindable_name(host: str) -> str | None:
+    """The name in a Host header, unless no DNS server has a say in where it leads."""
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return None if name == "localhost" or name.endswith(".localhost") else name
+    return None
+
+
+def _is_open(scope: Scope) -> bool:
+    path: str = scope["path"]
+    is_static = path.startswith("/static/") and ".." not in path
+    return scope["method"] in ("GET", "HEAD") and (path in _OPEN_PATHS or is_static)
+
+
+def _has_key(headers: dict[bytes, bytes], key: str) -> bool:
+    scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
+    given = token.strip() if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
+    return hmac.compare_digest(given, key.encode())

@@ -1,0 +1,73 @@
+"""The socket, uvicorn, and the way out."""
+
+import contextlib
+import ipaddress
+import logging
+import os
+import signal
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from llmprofiles.errors import EngineError, printable
+
+log = logging.getLogger("llmprofiles.server")
+
+
+@contextlib.contextmanager
+def bound(host: str, port: int) -> Iterator[socket.socket]:
+    """A socket that does not listen yet, so that a taken port fails before a model loads."""
+    with contextlib.ExitStack() as stack:
+        try:
+            found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            family, kind, protocol, _, address = min(found, key=lambda entry: entry[0])
+            listener = stack.enter_context(socket.socket(family, kind, protocol))
+            if os.name == "posix":
+                listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(address)
+        except (OSError, UnicodeError) as error:
+            reason = getattr(error, "strerror", None) or "that is not a host name"
+            raise EngineError(
+                f"cannot listen on {printable(host)}, port {port}: {reason}; "
+                "choose another --host or --port"
+            ) from None
+        yield listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+class _Server(uvicorn.Server):
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started and sockets:
+            host, port = sockets[0].getsockname()[:2]
+            log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log.info("stopping; requests to finish first: %d", len(self.server_state.tasks))
+        await super().shutdown(sockets)
+
+
+def serve(app: ASGIApp, listener: socket.socket, drain_seconds: int) -> None:
+    """Serve until SIGTERM or Ctrl-C, then let the requests in flight finish."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,  # It would print query strings, where some clients put their key.
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=drain_seconds,
+    )
+    server = _Server(config)
+    # uvicorn raises the signal again once it has drained, which would end the process at once.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    server.run([listener])
+    if not server.started:
+        raise EngineError("the server did not start; the lines above say why")

@@ -1,0 +1,125 @@
+"""Keeps a catalog in step with the files that it was read from."""
+
+import logging
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from llmprofiles.errors import ConfigError, Error, Problem, printable
+from llmprofiles.server.catalog import Catalog, Stacks
+from llmprofiles.server.faults import public_text
+
+log = logging.getLogger("llmprofiles.server")
+
+INTERVAL = 0.25
+_SETTLE = 0.1
+_RETRY = 1.0
+_CLOCK_SLACK_NS = 50_000_000
+
+
+class _Stamp(NamedTuple):
+    changed_ns: int
+    size: int
+    inode: int
+    is_regular: bool
+
+
+_Stamps = dict[Path, _Stamp | None]
+
+
+def _stamps(files: Iterable[Path]) -> _Stamps:
+    found: _Stamps = {}
+    for file in files:
+        try:
+            info = os.stat(file)
+        except OSError:
+            found[file] = None
+        else:
+            changed = max(info.st_ctime_ns, info.st_mtime_ns)
+            found[file] = _Stamp(changed, info.st_size, info.st_ino, stat.S_ISREG(info.st_mode))
+    return found
+
+
+class Watcher:
+    """`catalog` is always one whole, valid reading of the files.
+
+    Polling, unlike file events, also sees a swapped link and a network or container mount.
+    """
+
+    def __init__(
+        self, load: Callable[[], Stacks], build: Callable[[Stacks], Catalog], first: Stacks
+    ) -> None:
+        self._load, self._build, self._stacks = load, build, first
+        self.catalog = build(first)
+        self.version = 1
+        self.failures = 0
+        self.error: str | None = None
+        self._good = _stamps(first.files)
+        # A pipe can be read only once. Read again, it would give an empty profile.
+        self.is_live = bool(self._good) and all(s and s.is_regular for s in self._good.values())
+        self._seen: _Stamps = dict.fromkeys(self._good)  # An edit since `first` must not be missed.
+        self._tried = 0.0
+        self._lock = threading.Lock()
+
+    def check(self) -> None:
+        """Reload if a file has changed. It blocks, so call it off the event loop."""
+        if not self.is_live or not self._lock.acquire(blocking=False):
+            return
+        try:
+            stamps = _stamps(self._seen)
+            # What is missing may be a file that the last good config never named.
+            if stamps != self._seen or (self.error and time.monotonic() > self._tried + _RETRY):
+                self._reload(stamps)
+        finally:
+            self._lock.release()
+
+    def _reload(self, stamps: _Stamps) -> None:
+        newest = max((stamp.changed_ns for stamp in stamps.values() if stamp), default=0)
+        if abs(time.time_ns() - newest) < _SETTLE * 1e9 + _CLOCK_SLACK_NS:
+            time.sleep(_SETTLE)  # An editor may be half way, and half a profile has no limits.
+        outcome: tuple[Stacks, Catalog] | Error
+        try:
+            self._refuse_emptied(stamps)
+            stacks = self._load()
+            outcome = stacks, self.catalog if stacks == self._stacks else self._build(stacks)
+        except Error as error:
+            outcome = error
+        except OSError as error:
+            outcome = Error(error)
+        if _stamps(stamps) != stamps:
+            return  # It changed under us. The next check starts over.
+        self._seen, self._tried = stamps, time.monotonic()
+        if isinstance(outcome, Error):
+            self._keep(outcome)
+        else:
+            self._swap(*outcome)
+
+    def _refuse_emptied(self, stamps: _Stamps) -> None:
+        for file, now in stamps.items():
+            if now and not now.size and (before := self._good.get(file)) and before.size:
+                hint = "if it should set nothing, leave a comment in it"
+                raise ConfigError(Problem(f"{file.name} is empty now", hint=hint))
+
+    def _swap(self, stacks: Stacks, catalog: Catalog) -> None:
+        if catalog is not self.catalog:
+            self._stacks, self.catalog = stacks, catalog
+            self.version += 1
+            log.info("reloaded: config version %d", self.version)
+            for notice in dict.fromkeys(n for o in catalog for n in o.resolver.resolve().notices):
+                log.warning("notice: %s", printable(notice.message))
+        elif self.error:
+            log.info("the files are valid again: config version %d", self.version)
+        self.error = None
+        self._good = _stamps(stacks.files)
+        self._seen = {file: self._seen.get(file) for file in stacks.files}
+
+    def _keep(self, error: Error) -> None:
+        if (text := public_text(error)) != self.error:
+            self.error = text
+            self.failures += 1
+            detail = printable(str(error), keep="\n")
+            log.error("reload failed, so config version %d stays: %s", self.version, detail)

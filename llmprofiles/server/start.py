@@ -1,0 +1,79 @@
+"""Puts a server together from what `llmprof serve` was given."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from starlette.routing import BaseRoute
+
+from llmprofiles import engine
+from llmprofiles.config import DEFAULT_MODEL
+from llmprofiles.errors import printable
+from llmprofiles.layer import Setting
+from llmprofiles.origin import BUILT_IN
+from llmprofiles.server import listen
+from llmprofiles.server.app import create_app
+from llmprofiles.server.catalog import Catalog, Stacks
+from llmprofiles.server.embedded import Embedded
+from llmprofiles.server.guard import Guard
+from llmprofiles.server.metrics import Metrics
+from llmprofiles.server.reload import Watcher
+from llmprofiles.server.state import Backend, State
+from llmprofiles.sources.model import read_model
+
+log = logging.getLogger("llmprofiles.server")
+
+
+class Options(NamedTuple):
+    host: str
+    port: int
+    guard: Guard
+    max_body_bytes: int
+    drain_seconds: int
+    reload: bool
+
+
+class Parts(NamedTuple):
+    backend: Backend
+    routes: tuple[BaseRoute, ...] = ()
+
+
+Opener = Callable[[Stacks, Metrics], contextlib.AbstractContextManager[Parts]]
+
+
+def run(load: Callable[[], Stacks], open_backend: Opener, options: Options) -> None:
+    stacks, metrics = load(), Metrics()
+    with (
+        listen.bound(options.host, options.port) as listener,
+        open_backend(stacks, metrics) as parts,
+    ):
+        watcher = Watcher(load, parts.backend.build, stacks)
+        watcher.is_live &= options.reload
+        guard = options.guard._replace(on_loopback=listen.is_loopback(listener))
+        if not guard.on_loopback and not guard.api_key:
+            log.warning("notice: anyone who can reach this port can use it; --api-key stops that")
+        state = State(parts.backend, watcher, metrics, options.max_body_bytes)
+        listen.serve(create_app(state, guard, parts.routes), listener, options.drain_seconds)
+
+
+@contextlib.contextmanager
+def embedded(
+    stacks: Stacks, metrics: Metrics, *, max_queue: int | None, model_defaults: bool
+) -> Iterator[Parts]:
+    # Bad settings fail here, before any download.
+    resolution = Catalog.of(stacks.stacked()).base.resolver.resolve()
+    engine.Runner  # noqa: B018  # Without the [run] extra, say so before anything else.
+    from llmprofiles.engine.fetch import fetch_model
+
+    model = Setting(resolution.runtime.model, resolution.provenance["model"].origin)
+    fetch_model(model.value, origin=model.origin)
+    facts = read_model(model, defaults=model_defaults and model != (DEFAULT_MODEL, BUILT_IN))
+    stacks = stacks._replace(base=stacks.base._replace(model=facts))
+    catalog = Catalog.of(stacks.stacked())
+    with engine.Runner(catalog.base.resolver.runtime) as runner:
+        backend = Embedded(runner, stacks.base, metrics, 16 if max_queue is None else max_queue)
+        found = [n for offer in backend.build(stacks) for n in offer.resolver.resolve().notices]
+        for notice in dict.fromkeys([*found, *runner.notices]):
+            log.warning("notice: %s", printable(notice.message))
+        yield Parts(backend)

@@ -1,0 +1,168 @@
+"""Bodies in, and JSON, events and notices out."""
+
+import asyncio
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import pydantic_core
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from llmprofiles.errors import Notice, quote
+from llmprofiles.server.faults import Refusal
+
+Body = dict[str, Any]
+Headers = Sequence[tuple[bytes, bytes]]
+
+MAX_BODY_BYTES = 16 << 20
+NOTICES_HEADER = "LLMProf-Notices"
+DONE = b"data: [DONE]\n\n"
+
+_HEADER_ROOM = 2048  # nginx refuses a reply whose headers pass 4 KiB in all.
+_JSON = (b"content-type", b"application/json")
+_EVENTS = (
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+)
+
+
+def dumps(data: Any) -> bytes:
+    return pydantic_core.to_json(data, inf_nan_mode="null")
+
+
+def event(data: Any) -> bytes:
+    return b"data: " + dumps(data) + b"\n\n"
+
+
+async def read_bytes(scope: Scope, receive: Receive, limit: int) -> bytes:
+    parts, size = [], 0
+    for name, value in scope["headers"]:
+        if name == b"content-length" and value.isdigit() and int(value[:20]) > limit:
+            raise _too_large(limit)
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        parts.append(message.get("body", b""))
+        if (size := size + len(parts[-1])) > limit:
+            raise _too_large(limit)
+        if not message.get("more_body"):
+            return b"".join(parts)
+
+
+async def read_body(scope: Scope, receive: Receive, limit: int) -> Body:
+    """The request's JSON object, whatever its Content-Type says: `curl -d` sends a wrong one."""
+    raw = await read_bytes(scope, receive, limit)
+    try:
+        body = pydantic_core.from_json(raw.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
+    except ValueError as error:
+        raise Refusal(400, f"the body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise Refusal(400, f"the body must be a JSON object, not {quote(body)}")
+    return body
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, f"the body is larger than the limit of {limit:,} bytes")
+
+
+class Report(NamedTuple):
+    """Notices, with the two forms in which a reply carries them."""
+
+    notices: tuple[Notice, ...] = ()
+    headers: Headers = ()
+    json: bytes = b"[]"
+
+    @classmethod
+    def of(cls, notices: Iterable[Notice]) -> "Report":
+        if not (found := tuple(notices)):
+            return cls()
+        entries = [notice.to_dict() for notice in found]
+        header = (NOTICES_HEADER.lower().encode(), _header_value(entries))
+        return cls(found, (header,), _ascii(entries).encode())
+
+    def added_to(self, reply: bytes) -> bytes:
+        """A JSON object's text with the notices in it. Parsing it whole would cost more."""
+        reply = reply.strip()
+        if not (reply.startswith(b"{") and reply.endswith(b"}")):
+            raise ValueError("not a JSON object")
+        if b'"notices"' not in reply and b'"' in reply:
+            return b'%b,"notices":%b}' % (reply[:-1], self.json)
+        data = json.loads(reply)
+        theirs = data["notices"] if isinstance(data.get("notices"), list) else []
+        return _ascii(data | {"notices": json.loads(self.json) + theirs}).encode()
+
+
+def _ascii(data: Any) -> str:
+    # JSON leaves DEL as it is, and a header may not hold it.
+    return json.dumps(data, separators=(",", ":")).replace("\x7f", "\\u007f")
+
+
+def _header_value(entries: list[dict[str, Any]]) -> bytes:
+    kept, room = [], _HEADER_ROOM - 128
+    for entry in sorted(entries, key=lambda entry: entry["kind"] != "limited"):
+        if len(text := _ascii(entry)) < room:
+            kept.append(text)
+            room -= len(text) + 1
+    if more := len(entries) - len(kept):
+        note = Notice("info", None, f"{more} more did not fit here; POST /resolve lists them all")
+        kept.append(_ascii(note.to_dict()))
+    return f"[{','.join(kept)}]".encode()
+
+
+def json_response(data: Any, notices: Iterable[Notice] = ()) -> Response:
+    response = Response(dumps(data), media_type="application/json")
+    response.raw_headers += Report.of(notices).headers
+    return response
+
+
+async def send_json(send: Send, content: bytes, headers: Headers = (), status: int = 200) -> None:
+    headers = [_JSON, (b"content-length", b"%d" % len(content)), *headers]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": content})
+
+
+async def send_refusal(send: Send, refusal: Refusal) -> None:
+    headers = [(name.lower().encode(), text.encode()) for name, text in refusal.headers.items()]
+    await send_json(send, _ascii(refusal.to_dict()).encode(), headers, refusal.status)
+
+
+async def start_events(send: Send, headers: Headers) -> None:
+    await send({"type": "http.response.start", "status": 200, "headers": [*_EVENTS, *headers]})
+
+
+async def send_events(send: Send, events: bytes, *, last: bool = False) -> None:
+    await send({"type": "http.response.body", "body": events, "more_body": not last})
+
+
+class WhileConnected:
+    """A block that ends in `ClientDisconnect` when the client leaves."""
+
+    _GRACE = 0.05  # A quick request is over by then, and never pays for the watching task.
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._watch: asyncio.Task[None] | None = None
+        self._left = False
+
+    def __enter__(self) -> None:
+        self._task = asyncio.current_task()
+        self._timer = asyncio.get_running_loop().call_later(self._GRACE, self._start)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._timer.cancel()
+        if self._watch:
+            self._watch.cancel()
+        if self._left and self._task and not self._task.uncancel():
+            raise ClientDisconnect from None
+
+    def _start(self) -> None:
+        self._watch = asyncio.create_task(self._wait())
+
+    async def _wait(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._left = self._task is not None and self._task.cancel()

@@ -23,7 +23,11 @@ class Effect(NamedTuple):
     """What keeps the field from acting. None if it acts, or if its own value turns it off."""
 
 
-def effect_of(name: str, config: SamplingConfig, runtime: RuntimeConfig) -> Effect:
+def effect_of(
+    name: str, config: SamplingConfig, runtime: RuntimeConfig, stages: tuple[str, ...] = ()
+) -> Effect:
+    """`stages` is the config's chain, for callers that already have it."""
+    stages = stages or chain.build_chain(config)
     if name not in SAMPLING:
         return Effect(True)
     value = getattr(config, name)
@@ -31,13 +35,15 @@ def effect_of(name: str, config: SamplingConfig, runtime: RuntimeConfig) -> Effe
         return Effect(False)
     if name in _WINDOWS.values() and value == 0:
         return Effect(False)
-    reason = _own_reason(name, config, runtime)
-    if reason is None and (stage := SAMPLING[name].stage):
+    reason = _own_reason(name, config, runtime, stages)
+    if reason is None and (stage := SAMPLING[name].stage) and stage not in stages:
         reason = _stage_reason(stage, config)
     return Effect(reason is None, reason)
 
 
-def _own_reason(name: str, config: SamplingConfig, runtime: RuntimeConfig) -> str | None:
+def _own_reason(
+    name: str, config: SamplingConfig, runtime: RuntimeConfig, stages: tuple[str, ...]
+) -> str | None:
     match name:
         case "dynatemp_range" | "dynatemp_exponent" if config.mirostat:
             return "mirostat uses a fixed temperature"
@@ -45,9 +51,9 @@ def _own_reason(name: str, config: SamplingConfig, runtime: RuntimeConfig) -> st
             return "dynatemp_range is 0"
         case "samplers" if config.mirostat:
             return "mirostat replaces the listed stages"
-        case "seed" if config.seed != -1 and not _draws(config):
+        case "seed" if config.seed != -1 and not _draws(config, stages):
             return f"nothing is random, as {_decider(config)} leaves one token"
-        case "min_keep" if chain.TAKES_MIN_KEEP.isdisjoint(chain.build_chain(config)):
+        case "min_keep" if chain.TAKES_MIN_KEEP.isdisjoint(stages):
             return "none of top_p, min_p, typical_p, tfs_z and XTC acts"
         case "post_sampling_probs" if not config.n_probs:
             return "n_probs is 0"
@@ -56,8 +62,7 @@ def _own_reason(name: str, config: SamplingConfig, runtime: RuntimeConfig) -> st
     return None
 
 
-def _draws(config: SamplingConfig) -> bool:
-    stages = chain.build_chain(config)
+def _draws(config: SamplingConfig, stages: tuple[str, ...]) -> bool:
     return stages[-1] != "greedy" or ("xtc" in stages and config.xtc_probability < 1)
 
 
@@ -68,8 +73,6 @@ def _decider(config: SamplingConfig) -> str:
 
 
 def _stage_reason(stage: str, config: SamplingConfig) -> str | None:
-    if stage in chain.build_chain(config):
-        return None
     if not chain.is_on(stage, config):
         return _off_reason(stage, config)
     if reason := unreached_reason(stage, config):

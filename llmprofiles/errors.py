@@ -23,7 +23,9 @@ class Problem(NamedTuple):
     hint: str | None = None
 
     def __str__(self) -> str:
-        place = f"{self.origin.place}: " if self.origin else ""
+        # A request's key needs no second mention when the message starts with it.
+        named = self.origin and not self.message.startswith(f"{self.origin.place} ")
+        place = f"{self.origin.place}: " if self.origin and named else ""
         return f"{place}{self.message}" + (f"; {self.hint}" if self.hint else "")
 
 

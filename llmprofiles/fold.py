@@ -20,6 +20,8 @@ History = dict[str, tuple[Setting, ...]]
 
 class Fold(NamedTuple):
     history: History
+    chosen: dict[str, Setting]
+    """The winning values that a person set, as against any kind of default."""
     config: SamplingConfig
     runtime: RuntimeConfig
     policy: Policy
@@ -42,7 +44,8 @@ def fold(stack: Stack) -> Fold:
     runtime = RuntimeConfig.model_construct(**_only(RUNTIME, values))
     notices = [notice for layer in stack.layers for notice in layer.notices]
     notices += _idle_limits(policy, config)
-    return Fold(history, config, runtime, policy, breaches, tuple(notices), stack.model)
+    chosen = {name: setting for name, setting in winners.items() if setting.origin.chosen}
+    return Fold(history, chosen, config, runtime, policy, breaches, tuple(notices), stack.model)
 
 
 def stack_on(history: History, settings: Mapping[str, Setting]) -> History:

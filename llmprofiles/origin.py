@@ -35,6 +35,11 @@ class Origin(NamedTuple):
         return cls(layer, f"{span.file}:{span.line}", span)
 
     @property
+    def chosen(self) -> bool:
+        """Whether a person set the value, as against it being any kind of default."""
+        return self.layer not in ("default", "model") and not self.implied
+
+    @property
     def place(self) -> str:
         """The most exact spelling of the place, for errors."""
         return str(self.span) if self.span else self.source

@@ -10,6 +10,9 @@ from llmprofiles.fields import OTHER_IN_SLOT
 from llmprofiles.layer import Setting
 from llmprofiles.limits import Limit, combine, is_possible, nearest
 
+REFUSAL_HINT = "send a value within the limit, or leave the field out"
+"""Marks the problems that are a limit's refusals, which a server counts."""
+
 
 class Breach(NamedTuple):
     """A value that a limit stopped, and what became of it."""
@@ -62,7 +65,7 @@ class Policy:
         problems = [
             _problem(field, breach, breach.limit.origin.source, "change the value or the limit")
             for field, breach in breaches.items()
-            if _was_set(breach.requested) or breach.clamped is None
+            if breach.requested.origin.chosen or breach.clamped is None
         ]
         if problems:
             raise ConfigError(*problems)
@@ -95,9 +98,8 @@ class Policy:
             for field, broken, clamped in self._loopholes(changes, base):
                 record(field, broken, clamped)
         if refused:
-            hint = "send a value within the limit, or leave the field out"
             raise ConfigError(
-                *(_problem(f, b, b.limit.origin.short, hint) for f, b in refused.items())
+                *(_problem(f, b, b.limit.origin.short, REFUSAL_HINT) for f, b in refused.items())
             )
         return breaches
 
@@ -126,10 +128,6 @@ class Policy:
         return found
 
 
-def _was_set(setting: Setting) -> bool:
-    return setting.origin.layer not in ("default", "model") and not setting.origin.implied
-
-
 def _tightest(broken: list[Limit], clamped: Any) -> Limit:
     """Of the limits that a value breaks, the one that decided what replaced it."""
     bounding = (x for x in broken if clamped is not None and clamped in (x.min, x.max))
@@ -137,11 +135,13 @@ def _tightest(broken: list[Limit], clamped: Any) -> Limit:
 
 
 def describe(field: str, breach: Breach, limit_source: str) -> str:
+    """What the value did wrong, worded to follow it."""
     limit = breach.limit
     clash = "breaks a limit" if limit.field == field else "would void a limit"
-    value = quote(breach.requested.value)
-    return f"{field} {value} {clash}: {limit.field} is {limit} ({limit_source})"
+    return f"{clash}: {limit.field} is {limit} ({limit_source})"
 
 
 def _problem(field: str, breach: Breach, limit_source: str, hint: str) -> Problem:
-    return Problem(describe(field, breach, limit_source), breach.requested.origin, field, hint)
+    value, origin = breach.requested
+    message = f"{field} {quote(value)} {describe(field, breach, limit_source)}"
+    return Problem(message, origin, field, hint)

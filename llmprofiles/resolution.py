@@ -9,7 +9,7 @@ from llmprofiles.config import RuntimeConfig, SamplingConfig
 from llmprofiles.effects import Effect, effect_of
 from llmprofiles.errors import Notice, quote
 from llmprofiles.fields import DEFAULTS, FIELDS, SAMPLING
-from llmprofiles.fold import Fold, History, stack_on
+from llmprofiles.fold import Fold, stack_on
 from llmprofiles.frozen import FrozenDict
 from llmprofiles.layer import Layer, Setting
 from llmprofiles.limits import Limit
@@ -52,7 +52,7 @@ class Resolution:
         breaches = {f: b for f, b in self._fold.breaches.items() if f not in self._accepted}
         breaches |= self._breaches
         found = {}
-        for field, (winner, *shadowed) in self._history.items():
+        for field, (winner, *shadowed) in stack_on(self._fold.history, self._accepted).items():
             breach = breaches.get(field)
             limited = Limited(breach.requested.value, breach.limit.origin) if breach else None
             found[field] = Provenance(winner.origin, tuple(Shadowed(*s) for s in shadowed), limited)
@@ -70,7 +70,7 @@ class Resolution:
 
     def effect(self, field: str) -> Effect:
         """Whether `field` acts, and if something keeps it from acting, what."""
-        return effect_of(field, self.config, self.runtime)
+        return effect_of(field, self.config, self.runtime, self.chain)
 
     def value(self, field: str) -> Any:
         """The value of a sampling or runtime field."""
@@ -96,10 +96,6 @@ class Resolution:
         dropped = {field for field, breach in self._breaches.items() if breach.clamped is None}
         return {f: setting for f, setting in self._request.settings.items() if f not in dropped}
 
-    @cached_property
-    def _history(self) -> History:
-        return stack_on(self._fold.history, self._accepted)
-
     def _limit_notices(self) -> Iterator[Notice]:
         defaults = {
             field: breach
@@ -109,23 +105,28 @@ class Resolution:
         for field, breach in (defaults | dict(self._breaches)).items():
             origin = breach.requested.origin
             message = describe(field, breach, breach.limit.origin.short)
-            outcome = f"{quote(self.value(field))} is used in place of {origin.short}'s value"
-            yield Notice("limited", field, f"{message}; {outcome}", origin)
+            outcome = f"so {quote(self.value(field))} is used"
+            lead = _named(field, breach.requested)
+            yield Notice("limited", field, f"{lead} {message}, {outcome}", origin)
 
     def _idle_notices(self) -> Iterator[Notice]:
-        for field, spec in SAMPLING.items():
-            origin = self._history[field][0].origin
-            if origin.layer in ("default", "model") or origin.implied:
-                continue
+        chosen = self._fold.chosen | self._accepted
+        for field, (_, origin) in chosen.items():
             # Forms send every box. An untouched one that only tunes a stage asks for nothing.
-            if origin.layer == "request" and spec.off is None:
-                if self.value(field) == DEFAULTS[field]:
-                    continue
+            tunes = origin.layer == "request" and SAMPLING[field].off is None
+            if tunes and self.value(field) == DEFAULTS[field]:
+                continue
             if reason := self.effect(field).reason:
-                message = f"{field} {quote(self.value(field))} ({origin.short}) has no effect"
-                yield Notice("no_effect", field, f"{message}: {reason}", origin)
+                lead = _named(field, Setting(self.value(field), origin))
+                yield Notice("no_effect", field, f"{lead} has no effect: {reason}", origin)
         constrained = self.config.grammar is not None or self.config.json_schema is not None
         if constrained and self.config.ignore_eos:
-            origin = self._history["ignore_eos"][0].origin
+            origin = self.provenance["ignore_eos"].origin
             message = f"ignore_eos ({origin.short}) leaves a grammar no way to end"
             yield Notice("conflict", "ignore_eos", f"{message}, so engines refuse the pair", origin)
+
+
+def _named(field: str, setting: Setting) -> str:
+    """`top_k 10 (--top-k)`, without the place if it only repeats the name."""
+    place = setting.origin.short
+    return f"{field} {quote(setting.value)}" + ("" if place == field else f" ({place})")

@@ -7,8 +7,10 @@ from llmprofiles.config import RuntimeConfig, SamplingConfig
 from llmprofiles.engine.receipt import receipt_schema
 from llmprofiles.errors import NoticeKind
 from llmprofiles.fields import FIELDS, FILE_KEYS, SAMPLING, SPELLINGS
+from llmprofiles.kinds import NUMBER
 from llmprofiles.names import STAGES
 from llmprofiles.origin import LayerName
+from llmprofiles.scalars import FLOAT32_MAX
 from llmprofiles.sources.profile_file import VERSION
 
 Schema = dict[str, Any]
@@ -44,6 +46,8 @@ def _inputs() -> Schema:
     for name, held in (_outputs(SamplingConfig) | _outputs(RuntimeConfig)).items():
         spec = FIELDS[name]
         notes = {key: held.pop(key) for key in ("description", "default") if key in held}
+        if spec.kind is NUMBER:
+            held = {"minimum": -FLOAT32_MAX, "maximum": FLOAT32_MAX} | held
         stand_in = [{"const": spec.reads_as[0]}] if spec.reads_as else []
         found[name] = notes | {"anyOf": [held, *spec.kind.spellings, *stand_in, _NULL]}
     return found

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import click
 
 from llmprofiles import kinds
+from llmprofiles.cli import completion
 from llmprofiles.errors import quote
 from llmprofiles.fields import DEFAULTS, FIELDS, FILE_KEYS, FLAGS, flag_of
 from llmprofiles.origin import Origin
@@ -34,7 +35,7 @@ class Inputs(NamedTuple):
     model_defaults: bool
     request_argument: str | None
 
-    def stack(self, *, read_model_file: bool = True) -> Stack:
+    def stack(self, *, read_model_file: bool = True, read_default_model: bool = True) -> Stack:
         return load_stack(
             self.profiles,
             env=os.environ,
@@ -43,6 +44,7 @@ class Inputs(NamedTuple):
             on_limit=self.on_limit,
             model_defaults=self.model_defaults,
             read_model_file=read_model_file,
+            read_default_model=read_default_model,
         )
 
     def resolver(self) -> Resolver:
@@ -60,7 +62,8 @@ class Inputs(NamedTuple):
         return load_json(text)
 
     def resolve(self) -> Resolution:
-        return self.resolver().resolve(self.request())
+        # The default model brings only its chat template, which a resolution does not hold.
+        return Resolver(self.stack(read_default_model=False)).resolve(self.request())
 
 
 class _FieldOption(click.Option):
@@ -142,6 +145,7 @@ def _layer_options() -> list[click.Option]:
             ["--profile", "-p", "profiles"],
             multiple=True,
             metavar="NAME|FILE",
+            shell_complete=completion.profile_names,
             help="A profile. May repeat, and later ones win.  [variable: LLMPROF_PROFILE]",
         ),
         click.Option(
@@ -154,10 +158,15 @@ def _layer_options() -> list[click.Option]:
             ["--limit"],
             multiple=True,
             metavar="FIELD.RULE=VALUE",
+            shell_complete=completion.limit_names,
             help="Bounds requests, as in temperature.max=1. The rules are min, max and allowed.",
         ),
         click.Option(
-            ["--lock"], multiple=True, metavar="FIELD", help="Keeps requests from changing a field."
+            ["--lock"],
+            multiple=True,
+            metavar="FIELD",
+            shell_complete=completion.lock_names,
+            help="Keeps requests from changing a field.",
         ),
         click.Option(
             ["--on-limit"],

@@ -22,10 +22,8 @@ class ModelFacts(NamedTuple):
     path: str | None = None
 
 
-def read_model(model: Setting | None, *, defaults: bool) -> ModelFacts:
-    """Read the `model` that the user named, if any. `defaults` is off for --no-model-defaults."""
-    if model is None:  # The default model brings no defaults, so start-up need not look for it.
-        return ModelFacts()
+def read_model(model: Setting, *, defaults: bool) -> ModelFacts:
+    """Read the header of `model`, if it is at hand. `defaults` is off for --no-model-defaults."""
     path = find_model(model.value)
     header = path and _header(path, model)
     if not path or not header:

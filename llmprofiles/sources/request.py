@@ -115,13 +115,12 @@ def _not_ours(builder: LayerBuilder, name: str, raw: Any, origin: Origin) -> Non
     elif name in FOREIGN_SAMPLERS:
         if not foreign_is_off(name, raw):
             builder.notice("unsupported", name, f"{lead}: it is another engine's sampler", origin)
-    elif match := FOREIGN_SPELLINGS.get(name) or (len(name) < 40 and _near(name)):
-        if not is_blank(raw):
-            builder.notice("unknown_key", name, f"{lead}; did you mean {quote(match)}?", origin)
+    elif len(name) < 40 and not is_blank(raw) and (match := _near(name)):
+        builder.notice("unknown_key", name, f"{lead}; did you mean {quote(match)}?", origin)
 
 
 @lru_cache(maxsize=4096)  # A client sends the same odd keys with every request.
 def _near(name: str) -> str | None:
     if normal(name) in _NOT_SAMPLING:
         return None
-    return closest(normal(name), _FIELD_OF, cutoff=0.78)
+    return FOREIGN_SPELLINGS.get(name) or closest(normal(name), _FIELD_OF, cutoff=0.78)

@@ -43,7 +43,4 @@ class Search:
 
 def shown_profile(path: Path) -> str:
     """How origins spell a profile's file. Where the package is installed is of no interest."""
-    shown = shown_path(path)
-    if os.path.isabs(shown) and path.parent == bundled("profiles"):
-        return f"bundled/{path.name}"
-    return shown
+    return f"bundled/{path.name}" if path.parent == bundled("profiles") else shown_path(path)

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from llmprofiles.config import DEFAULT_MODEL
 from llmprofiles.errors import ConfigError, Problem
 from llmprofiles.layer import Layer, Setting
-from llmprofiles.origin import Origin
+from llmprofiles.origin import BUILT_IN, Origin
 from llmprofiles.scalars import Invalid
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.limit_rules import read_policy
@@ -46,6 +47,7 @@ def load_stack(
     on_limit: str | None = None,
     model_defaults: bool = True,
     read_model_file: bool = True,
+    read_default_model: bool = True,
 ) -> Stack:
     """Read every layer, and report the problems of all of them together."""
     environment = Environment(env, env_file)
@@ -70,10 +72,11 @@ def load_stack(
     )
     if problems:
         raise ConfigError(*problems)
-    if not read_model_file:
-        return stack
-    named = [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]
-    return stack._replace(model=read_model(named[-1] if named else None, defaults=model_defaults))
+    models = [Setting(DEFAULT_MODEL, BUILT_IN)] if read_default_model else []
+    models += [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]
+    if models and read_model_file:
+        return stack._replace(model=read_model(models[-1], defaults=model_defaults))
+    return stack
 
 
 def _rejects(policy: Setting | None) -> bool:

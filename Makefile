@@ -1,0 +1,38 @@
+# `make run ARGS="--profile creative"` passes options on to the command.
+PYTHON ?= python3
+BIN := .venv/bin
+
+# Leaves out llama.cpp's vision library. Add to it for a GPU, as in -DGGML_CUDA=on.
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF
+
+.PHONY: run test lint generate bench
+
+run: .venv/run.stamp
+	$(BIN)/llmprof run examples/prompt.txt $(ARGS)
+
+test: .venv/dev.stamp
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+generate: .venv/dev.stamp
+	$(BIN)/python scripts/generate.py
+
+bench: .venv/dev.stamp
+	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit; done
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed; name one with PYTHON=")'
+	$(PYTHON) -m venv .venv
+
+EXTRAS.run := run
+EXTRAS.dev := run,serve,dev
+
+.venv/%.stamp: pyproject.toml | $(BIN)/pip
+	@echo "Installing into .venv. The first run compiles llama.cpp: about ten minutes on two cores."
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS.$*)]'
+	@touch $@

@@ -1,0 +1,165 @@
+"""The cost of resolving: for one request, for a whole process, and as inputs grow.
+
+    python benchmarks/resolver.py
+
+Contenders take turns, and each figure is the median over the rounds.
+"""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+from pydantic_settings import BaseSettings, SettingsConfigDict, YamlConfigSettingsSource
+
+from llmprofiles import Resolver, SamplingConfig
+
+LLMPROF = str(Path(sys.executable).with_name("llmprof"))
+ENV = {name: value for name, value in os.environ.items() if not name.startswith("LLMPROF_")}
+REQUEST = {"temperature": 0.7, "top_k": 20, "n_predict": 32}
+PROFILE = "temperature: 1.2\nmin_p: 0.08\ntop_k: 0\ntop_p: 1\n"
+
+# A child's peak memory starts from its parent's, so a bare Python does the spawning.
+SPAWN = """
+import os, sys, time
+quiet = [(os.POSIX_SPAWN_OPEN, fd, os.devnull, os.O_WRONLY, 0) for fd in (1, 2)]
+start = time.perf_counter()
+child = os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - start, usage.ru_maxrss / 1024, os.waitstatus_to_exitcode(status))
+"""
+
+
+def microseconds(contenders, rounds=15):
+    timers = {
+        name: timeit.Timer(call, timer=time.process_time) for name, call in contenders.items()
+    }
+    counts = {name: max(timer.autorange()[0] // 5, 1) for name, timer in timers.items()}
+    samples = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            samples[name].append(timer.timeit(counts[name]) / counts[name] * 1e6)
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
+def process(command, env=None, status=0):
+    """Seconds and peak MB."""
+    spawn = [sys.executable, "-S", "-c", SPAWN, *command]
+    seconds, megabytes, code = subprocess.check_output(spawn, env=ENV | (env or {})).split()
+    assert int(code) == status, command
+    return float(seconds), float(megabytes)
+
+
+def one_request():
+    Path("p.yaml").write_text(PROFILE)
+
+    class Reread(BaseSettings, SamplingConfig):
+        model_config = SettingsConfigDict(env_prefix="LLMPROF_")
+
+        @classmethod
+        def settings_customise_sources(cls, settings_cls, init_settings, env_settings, **_):
+            return init_settings, env_settings, YamlConfigSettingsSource(settings_cls, "p.yaml")
+
+    resolver = Resolver.load("p.yaml", env={})
+    capped = Resolver.load("p.yaml", env={}, cli={"n_predict": 64})
+    whole, sparse = dict(resolver.resolve().config), {"min_p": 0.08, "top_k": 0, "top_p": 1}
+    assert SamplingConfig.model_validate(whole | REQUEST) == resolver.resolve(REQUEST).config
+    assert dict(Reread(**REQUEST)) == dict(resolver.resolve(REQUEST).config)
+    times = microseconds(
+        {
+            "merge all fields and validate": lambda: SamplingConfig.model_validate(whole | REQUEST),
+            "merge set fields and validate": lambda: SamplingConfig.model_validate(
+                sparse | REQUEST
+            ),
+            "re-read with pydantic-settings": lambda: Reread(**REQUEST),
+            "resolve": lambda: resolver.resolve(REQUEST),
+            "resolve under a cap": lambda: capped.resolve(REQUEST),
+            "resolve and read notices": lambda: resolver.resolve(REQUEST).notices,
+        }
+    )
+    merge, reread = times["merge all fields and validate"], times["re-read with pydantic-settings"]
+    print("One request of three fields (targets: at most 1.5 merges, 100 times under a re-read)")
+    for name, cost in times.items():
+        print(f"  {name:32}{cost:9.1f} µs {cost / merge:7.2f} merges {reread / cost:7.0f}x")
+
+
+def whole_process(rounds=21):
+    resolve = [LLMPROF, "resolve", "--profile", "creative"]
+    commands = {
+        "imports alone": ([sys.executable, "-c", "import click, yaml, pydantic_settings"], None),
+        "llmprof resolve": (resolve, None),
+        "with a variable set": (resolve, {"LLMPROF_TOP_K": "20"}),
+    }
+    samples = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, (command, env) in commands.items():
+            samples[name].append(process(command, env))
+    medians = {n: list(map(statistics.median, zip(*s, strict=True))) for n, s in samples.items()}
+    base_seconds, base_memory = medians["imports alone"]
+    print("A whole process (targets: at most 1.1 in time and 1.25 in memory)")
+    for name, (seconds, memory) in medians.items():
+        ratios = f"{seconds / base_seconds:5.2f}x {memory:6.1f} MB {memory / base_memory:5.2f}x"
+        print(f"  {name:32}{seconds * 1000:9.0f} ms {ratios}")
+
+
+def sized(kind, size):
+    """Write a profile whose `kind` of content has `size` parts, and give its name."""
+    name = f"{kind}{size}.yaml"
+    if kind == "extends":
+        for level in range(size):
+            Path(f"level{level}.yaml").write_text(
+                f"extends: level{level - 1}.yaml" if level else ""
+            )
+    texts = {
+        "stop": "stop:\n" + "".join(f"- word{n}\n" for n in range(size)),
+        "logit_bias": "logit_bias:\n" + "".join(f"  {n}: -1\n" for n in range(size)),
+        "aliases": "stop: [&a word" + ", *a" * size + "]",
+        "comments": "# A line of about the usual length, for a comment.\n" * size,
+        "extends": f"extends: level{size - 1}.yaml",
+    }
+    Path(name).write_text(texts[kind])
+    return name
+
+
+def growth():
+    print("Loading at ten times the usual size (linear is at most 10x)")
+    usual = {"stop": 50, "logit_bias": 300, "aliases": 50, "comments": 200, "extends": 3}
+    for kind, size in usual.items():
+        names = sized(kind, size), sized(kind, size * 10)
+        loads = {name: lambda name=name: Resolver.load(name, env={}) for name in names}
+        small, large = microseconds(loads, rounds=5).values()
+        print(
+            f"  {kind:12}{size:5}{small / 1000:8.1f} ms{size * 10:6}{large / 1000:8.1f} ms", end=""
+        )
+        print(f"{large / small:6.1f}x")
+
+
+def refusals():
+    print("Refusing an input past a limit, whole process (targets: 1 s and 100 MB)")
+    bomb = "".join(f"k{n}: &k{n} [{f'*k{n - 1},' * 9}]\n" for n in range(1, 12))
+    texts = {
+        "file size": "#" * 50_000_000,
+        "nesting": "stop: " + "[" * 1_000_000,
+        "alias expansion": f"k0: &k0 [x]\n{bomb}",
+        "values in a file": "stop:\n" + "- a\n" * 200_000,
+        "list length": "stop:\n" + "- a\n" * 14_000,
+        "extends depth": f"extends: {sized('extends', 100)}",
+    }
+    for name, text in texts.items():
+        Path("big.yaml").write_text(text)
+        runs = [process([LLMPROF, "resolve", "--profile", "big.yaml"], status=2) for _ in range(3)]
+        seconds, memory = sorted(runs)[1]
+        print(f"  {name:32}{seconds * 1000:9.0f} ms {memory:6.1f} MB")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        one_request()
+        whole_process()
+        growth()
+        refusals()

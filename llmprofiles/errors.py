@@ -94,5 +94,6 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.7) -> str | None:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    match = closest(word, known)
+    known = list(known)
+    match = closest(word, known) or closest(word.lower(), known)
     return f"did you mean {quote(match)}?" if match else None

@@ -59,8 +59,8 @@ def validate(name: str, value: Any) -> Any:
     if not isinstance(cause, Invalid):
         number = spec.kind.read(value)
         cause = expected(spec.valid, int(number) if number == int(number) else number)
-    if cause.hint is None and spec.off is not None:
-        cause.hint = f"{quote(spec.off)} turns it off"
+    if cause.hint is None and spec.numeric:
+        cause.hint = f"the default is {quote(DEFAULTS[name])}"
     raise cause from None
 
 

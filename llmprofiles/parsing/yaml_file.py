@@ -16,6 +16,12 @@ from llmprofiles.scalars import Bare
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _STANDARD_TAG = re.compile(r"tag:yaml\.org,2002:(str|int|float|bool|null|seq|map)")
+_CAUSES = (
+    (r"^ *[\w-]+:(\xa0)", "this is a no-break space; type a plain one"),
+    (r"^ *(//)", "a comment starts with #, and JSON has none"),
+    (r"^(```)", "remove the Markdown fence"),
+)
+"""What pasting from a page leaves behind, which the parser only trips over later."""
 _MAX_EXPANDED = 4 * MAX_SETTINGS_BYTES
 
 
@@ -60,6 +66,9 @@ def _syntax_error(text: Text, error: yaml.MarkedYAMLError) -> ConfigError:
     hint = "check the indentation, and put text that holds : # [ { * or \\ in single quotes"
     if error.context == "while scanning a simple key" and error.context_mark:
         span, hint = text.span_at(error.context_mark.index), 'write "key: value", with the space'
+    for pattern, cause in _CAUSES:
+        if found := re.search(pattern, text.content, re.MULTILINE):
+            span, hint = text.span_at(found.start(1), found.end(1)), cause
     message = ", ".join(filter(None, (error.context, error.problem)))
     return error_at(span, f"not valid YAML: {message}", hint)
 

@@ -76,6 +76,8 @@ BOMB = "a: &a [x, x]\n" + "".join(
         ("top_k: 5\ntop_p:0.5\nseed: 1", "p.yaml:2:1.*with the space"),
         ("seed: 1\nstop: 'open", "p.yaml:2:7"),
         ("stop:\n- ###", "starts with #"),
+        ("```yaml\ntop_k: 5\n```", "p.yaml:1:1.*Markdown"),
+        ("top_k:\xa05\nseed: 1", "p.yaml:1:7.*no-break space"),
         ("stop: *x", "anchor"),
         ("stop: &x [*x]", "anchor"),
         ("stop: !!python/name:os.system", "tag"),

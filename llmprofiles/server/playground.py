@@ -1,0 +1,139 @@
+"""The playground: its static files, and the two routes that only it needs."""
+
+import json
+import textwrap
+from importlib import resources
+from pathlib import PurePath
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from llmprofiles.errors import quote
+from llmprofiles.exporters.profile import changed_values, profile_text
+from llmprofiles.fields import SAMPLING
+from llmprofiles.server.calls import Call, messages_of
+from llmprofiles.server.faults import Refusal
+from llmprofiles.server.form import form_schema
+from llmprofiles.server.state import State
+from llmprofiles.server.wire import json_response
+
+_TYPES = {
+    ".css": "text/css",
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".svg": "image/svg+xml",
+}
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'none'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",  # The browser itself then refuses text as markup.
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-cache",
+}
+
+
+def _post(summary: str, media_type: str, **keys: Any) -> dict[str, Any]:
+    schema = {"allOf": [{"$ref": "#/components/schemas/Request"}, {"properties": keys}]}
+    operation = {
+        "summary": summary,
+        "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
+        "responses": {
+            "200": {"description": summary, "content": {media_type: {}}},
+            "default": {"description": "An error, in OpenAI's shape."},
+        },
+    }
+    return {"post": operation}
+
+
+OPENAPI = {
+    "/preview": _post(
+        "The next token's chances after each stage. Embedded engine only.",
+        "application/json",
+        prompt={"type": "string", "description": "Raw text, in place of messages."},
+        messages={"type": "array", "items": {"type": "object"}},
+        top={"type": "integer", "minimum": 1, "default": 10, "description": "Tokens to list."},
+        steps={"type": "integer", "minimum": 0, "default": 0, "description": "Tokens to follow."},
+    ),
+    "/profile": _post("The body's resolved settings and limits, as a profile.", "application/yaml"),
+}
+
+
+def routes(state: State) -> list[BaseRoute]:
+    files = _static_files()
+
+    async def static(request: Request) -> Response:
+        name = request.path_params.get("name", "index.html")
+        if name not in files:
+            raise Refusal(404, f"there is no file {quote(name)}")
+        return Response(files[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
+
+    async def preview(request: Request) -> Response:
+        call = await state.receive(request)
+        if state.engine is None:
+            raise Refusal(400, "a preview needs the model's logits, which a gateway does not have")
+        prompt = _prompt(call)
+        top, steps = _count(call.body, "top", 10), _count(call.body, "steps", 0)
+        result = await state.engine.run(
+            request,
+            lambda runner, cancel: runner.preview(
+                prompt, call.resolution, top=top, steps=steps, cancel=cancel
+            ),
+        )
+        return json_response(result.to_dict(), (*call.notices, *result.notices))
+
+    async def profile(request: Request) -> Response:
+        text = _profile(await state.receive(request))
+        return Response(text, media_type="application/yaml", headers=_HEADERS)
+
+    return [
+        Route("/", static),
+        Route("/static/{name}", static),
+        Route("/preview", preview, methods=["POST"]),
+        Route("/profile", profile, methods=["POST"]),
+    ]
+
+
+def _static_files() -> dict[str, bytes]:
+    """Read once, so that no request ever names a path."""
+    folder = resources.files(__package__).joinpath("static")
+    files = {f.name: f.read_bytes() for f in folder.iterdir() if PurePath(f.name).suffix in _TYPES}
+    return files | {"form.json": json.dumps(form_schema()).encode()}
+
+
+def _prompt(call: Call) -> Any:
+    if call.api == "chat":
+        return messages_of(call.body)
+    if not isinstance(prompt := call.body["prompt"], str):
+        raise Refusal(400, f"prompt must be text, not {quote(prompt)}", "prompt")
+    return prompt
+
+
+def _count(body: dict[str, Any], key: str, default: int) -> int:
+    value = default if body.get(key) is None else body[key]
+    if type(value) is not int or value < 0:
+        raise Refusal(400, f"{key} must be a whole number of 0 or more, not {quote(value)}", key)
+    return value
+
+
+def _profile(call: Call) -> str:
+    # Runtime fields are the operator's own, and may hold paths or a system prompt.
+    known = SAMPLING.keys() - call.plan.unknown
+    values = {f: value for f, value in changed_values(call.resolution).items() if f in known}
+    comment = "Made in the playground. Use it with --profile."
+    if unknown := [field for field in SAMPLING if field not in known]:
+        left_out = f"Left out, as the upstream does not tell their values: {', '.join(unknown)}."
+        comment += "\n" + textwrap.fill(left_out, 90)
+    return profile_text(values, limits=call.resolution.limits, comment=comment)

@@ -1,0 +1,84 @@
+// Talks to the server. Addresses are relative, so the page also works under a proxy's prefix.
+
+/** `status` is 0 when no reply came. `param` names the field at fault, if there is one. */
+export class Failure extends Error {
+  constructor(status, message, param = null) {
+    super(message);
+    Object.assign(this, { status, param });
+  }
+}
+
+const KEY = "llmprof-api-key";
+let key = stored(() => sessionStorage.getItem(KEY));
+
+function stored(use) {
+  try {
+    return use();
+  } catch {
+    return null; // The browser may forbid storage. The key then lasts until the page is reloaded.
+  }
+}
+
+export const hasKey = () => Boolean(key);
+
+export function setKey(value) {
+  key = value;
+  stored(() => sessionStorage.setItem(KEY, value));
+}
+
+// A header holds bytes, and fetch refuses characters past Latin-1.
+const asBytes = (text) => String.fromCharCode(...new TextEncoder().encode(text));
+
+async function reaching(work) {
+  try {
+    return await work();
+  } catch (error) {
+    if (error.name === "AbortError") throw error;
+    throw new Failure(0, `The server at ${location.host} does not answer.`);
+  }
+}
+
+async function send(path, body, signal) {
+  const headers = key ? { Authorization: `Bearer ${asBytes(key)}` } : {};
+  const post = body && {
+    method: "POST",
+    body: JSON.stringify(body),
+    headers: { ...headers, "Content-Type": "application/json" },
+  };
+  const reply = await reaching(() => fetch(path, { headers, signal, cache: "no-store", ...post }));
+  if (reply.ok) return reply;
+  const { error } = await reply.json().catch(() => ({}));
+  throw new Failure(reply.status, error?.message ?? `The server answered with status ${reply.status}.`, error?.param);
+}
+
+export async function text(path, body) {
+  const reply = await send(path, body);
+  return reaching(() => reply.text());
+}
+
+/** Without a `body` this is a GET, which the server answers at once unless it hangs. */
+export async function json(path, body) {
+  const reply = await send(path, body, body ? null : AbortSignal.timeout(10_000));
+  return reaching(() => reply.json());
+}
+
+/** Yields a streamed reply's events. The first holds the notices of its header. */
+export async function* events(path, body, signal) {
+  const reply = await send(path, body, signal);
+  yield { notices: JSON.parse(reply.headers.get("LLMProf-Notices") ?? "[]") };
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  while (true) {
+    const { value, done } = await reaching(() => reader.read());
+    if (done) throw new Failure(502, "The reply broke off before its end.");
+    const lines = (unfinished + value).split("\n");
+    unfinished = lines.pop();
+    for (const line of lines.filter((line) => line.startsWith("data:"))) {
+      const data = line.slice("data:".length).trim();
+      if (data === "[DONE]") return;
+      const event = JSON.parse(data);
+      if (event.error) throw new Failure(502, event.error.message ?? String(event.error));
+      yield event;
+    }
+  }
+}

@@ -1,0 +1,74 @@
+// The list of stages: drag one, or use its arrows, to move it, and untick it to leave it out.
+
+import { el, fill, keepingFocus } from "./dom.js";
+
+export function orderControl(field, change) {
+  const list = el("ol", { class: "order", id: `field-${field.name}`, "aria-label": field.name });
+  let order = [];
+  let dragged = null;
+  let drawn = "";
+
+  function move(stage, place) {
+    if (place >= 0 && place < order.length) {
+      change(order.filter((other) => other !== stage).toSpliced(place, 0, stage));
+    }
+  }
+
+  function arrow(stage, step, locked) {
+    const place = order.indexOf(stage) + step;
+    const name = `Move ${stage} ${step < 0 ? "earlier" : "later"}`;
+    const attributes = {
+      type: "button",
+      class: "icon",
+      "aria-label": name,
+      "data-key": name,
+      disabled: locked,
+      // At the end of the list it stays focusable, so that the keyboard keeps its place.
+      "aria-disabled": String(place < 0 || place >= order.length),
+      onclick: () => move(stage, place),
+    };
+    return el("button", attributes, step < 0 ? "↑" : "↓");
+  }
+
+  function item(stage, acts, locked) {
+    const listed = order.includes(stage);
+    const tick = el("input", {
+      type: "checkbox",
+      checked: listed,
+      disabled: locked,
+      "aria-label": `run ${stage}`,
+      "data-key": stage,
+      onchange: () => change(listed ? order.filter((other) => other !== stage) : [...order, stage]),
+    });
+    const attributes = {
+      class: acts ? "acts" : null,
+      draggable: String(listed && !locked),
+      ondragstart: (event) => {
+        dragged = stage;
+        event.dataTransfer.setData("application/x-stage", stage);
+      },
+      ondragend: () => (dragged = null),
+      ondragover: (event) => dragged && listed && event.preventDefault(),
+      ondrop: (event) => {
+        event.preventDefault();
+        move(dragged, order.indexOf(stage));
+        dragged = null;
+      },
+    };
+    const state = el("span", { class: "state" }, acts ? "acts" : "");
+    const arrows = listed && [arrow(stage, -1, locked), arrow(stage, 1, locked)];
+    return el("li", attributes, el("label", { class: "check" }, tick, stage), state, arrows);
+  }
+
+  function show({ value, limit, chain = [] }) {
+    order = value ?? field.default;
+    const locked = Boolean(limit?.locked);
+    const stages = [...order, ...field.choices.filter((stage) => !order.includes(stage))];
+    const wanted = JSON.stringify([order, locked, chain]);
+    if (wanted === drawn) return;
+    drawn = wanted;
+    keepingFocus(list, () => fill(list, stages.map((stage) => item(stage, chain.includes(stage), locked))));
+  }
+
+  return { body: list, show };
+}

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -56,19 +57,21 @@ def run(command, env):
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda p: p.name)
 def test_the_examples_do_what_the_page_says(page, env, write):
     program = ""
-    for language, title, body in examples(page):
-        if title:
-            write(title, body)
-        elif language == "python":
-            program += body
-        else:
-            for command, shown in COMMAND.findall(body):
-                done = run(["bash", "-o", "pipefail", "-c", command], env)
-                assert done.returncode == 0 or re.search("error|warning", shown), done.stdout
-                assert not shown.strip() or matches(shown, done.stdout), f"{command}\n{done.stdout}"
-    if program:
-        done = run([sys.executable, "-c", program], env)
-        assert done.returncode == 0, done.stdout
+    for (language, is_file), blocks in groupby(examples(page), lambda b: (b[0], bool(b[1]))):
+        if is_file:
+            for _, title, body in blocks:
+                write(title, body)
+            continue
+        text = "".join(body for _, _, body in blocks)
+        if language == "python":  # Later blocks may use the names of earlier ones.
+            program += text
+            done = run([sys.executable, "-c", program], env)
+            assert done.returncode == 0, done.stdout
+            continue
+        for command, shown in COMMAND.findall(text):
+            done = run(["bash", "-o", "pipefail", "-c", command], env)
+            assert done.returncode == 0 or re.search("error|warning", shown), done.stdout
+            assert not shown.strip() or matches(shown, done.stdout), f"{command}\n{done.stdout}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -6,17 +6,22 @@ The contestants take turns, so that a slow spell of the machine hits all of them
 same prompt tokens and sampler settings, and otherwise runs with its own defaults. A rate counts
 from the first token to the last, so it leaves out the prompt and the set-up. A ratio is the
 median over the rounds of that round's ratio.
+
+Llama runs on the very library that the Runner does. llama-server is another build, so much of
+that ratio comes from the instruction sets that each was compiled for, which are printed first.
 """
 
 import argparse
 import contextlib
 import json
 import os
+import re
 import shutil
 import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
 from pathlib import Path
@@ -110,6 +115,12 @@ class DecodeOnly:
         return (count - 1) / (time.perf_counter() - started)
 
 
+@contextlib.contextmanager
+def scratch_file():
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder) / "log"
+
+
 class Server:
     def __init__(self, options, stack):
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -117,12 +128,15 @@ class Server:
         self.url = f"http://127.0.0.1:{port}"
         command = [options.llama_server, "-m", options.model, "--port", port, "-np", 1]
         command += ["-c", N_CTX, "-t", options.threads]
+        command += ["--log-verbosity", 4, "--log-file", log := stack.enter_context(scratch_file())]
         process = stack.enter_context(
             subprocess.Popen(map(str, command), stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
         )
         stack.callback(process.kill)
         while process.poll() is None:
             with contextlib.suppress(OSError), urllib.request.urlopen(f"{self.url}/health"):
+                features = re.search(r"CPU :.*", log.read_text(errors="replace"))
+                print("llama-server's build:", features[0].strip(" |") if features else "unknown")
                 return
             time.sleep(0.1)
         sys.exit("llama-server did not start")
@@ -139,6 +153,7 @@ class Server:
 def compare_speed(options):
     with contextlib.ExitStack() as stack:
         ours = Ours(options)
+        print("the Runner's build:  ", llama_cpp.llama_print_system_info().decode().strip(" |"))
         everyone = {"Runner": ours, "Llama": HighLevel(options), "llama_decode": DecodeOnly(ours)}
         if options.llama_server:
             everyone["llama-server"] = Server(options, stack)

@@ -44,8 +44,10 @@ class PromptFile(NamedTuple):
         if not file.content.strip():
             origin = Origin("cli", file.name)
             raise ConfigError(Problem("the prompt is empty", origin, hint="write some text in it"))
-        # The newline that ends a file is the editor's, not the author's.
-        return cls(file.name, file.content.removesuffix("\n"), raw)
+        # The last newline is the editor's. Other white space matters only to a raw prompt.
+        return cls(
+            file.name, file.content.removesuffix("\n") if raw else file.content.rstrip(), raw
+        )
 
     @property
     def prompt(self) -> str | list[dict[str, str]]:

@@ -16,7 +16,7 @@ MIXED = {"temperature": 1.4, "repeat_penalty": 1.3, "xtc_probability": 0.4, "xtc
     ("fields", "draws"),
     [
         (MIXED | {"logit_bias": {" cat": 2}, "tfs_z": 0.999}, DRAWS),
-        (MIXED | {"grammar": "root ::= [^eE]*"}, DRAWS // 5),
+        (MIXED | {"top_k": 6, "grammar": 'root ::= " " [a-k] .*'}, DRAWS // 5),
         ({"samplers": ["top_k", "adaptive_p"], "adaptive_target": 0.1}, DRAWS // 5),
     ],
     ids=["a long chain", "a grammar", "adaptive_p"],

@@ -62,6 +62,11 @@ def test_a_prompt_reads_the_same_however_it_was_saved(run, engine_command, gener
     assert piped.stdout == expected
 
 
+def test_white_space_at_the_end_is_no_part_of_a_message(run, folder):
+    run("-n", 0, "--receipt", "receipt.json", prompt="Hi \n\n")
+    assert json.loads((folder / "receipt.json").read_text())["prompt"]["text"] == "Hi"
+
+
 def test_what_text_output_would_hide_gets_a_notice(run):
     result = run("--raw", "-c", 12, "--n-probs", 2, "--system-prompt", "Hi", prompt=STORY)
     for words in ("no effect under --raw", "only with --format json", "the context is full"):

@@ -99,7 +99,7 @@ def _add_special_tokens(
         """Every token that some file gives this role, the tokenizer's choice first."""
         token = settings.get(f"{role}_token")
         text = token["content"] if isinstance(token, dict) else token
-        found = [tokens.index(text)] if text in tokens else []
+        found: list[Any] = [tokens.index(text)] if text in tokens else []
         for config in configs:
             value = config.get(f"{role}_token_id")
             found += value if isinstance(value, list) else [value]

@@ -32,7 +32,7 @@ class Watchdog(threading.Thread):
         self.deadline: float | None = None
 
     def run(self) -> None:
-        while self.deadline is None or time.process_time() < self.deadline:
+        while (deadline := self.deadline) is None or time.process_time() < deadline:
             time.sleep(0.25)
         os._exit(1)
 

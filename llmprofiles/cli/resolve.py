@@ -9,7 +9,7 @@ from llmprofiles.fields import FIELDS
 from llmprofiles.resolution import Resolution
 from llmprofiles.wording import chain_text, value_text
 
-_VALUE_WIDTH = 32
+_VALUE_WIDTH = 36
 
 
 @resolving_command("resolve")

@@ -19,9 +19,15 @@ COMMANDS = {
     "replay": "replay",
     "preview": "preview",
     "compare": "compare",
+    "serve": "serve",
     "props": "props",
     "profiles": "profiles",
+    "diff": "diff",
+    "check": "check",
+    "import": "import_",
+    "export": "export",
     "schema": "schema",
+    "completion": "completion",
 }
 """Each command, in the order of the help, with the module here that holds it as `command`."""
 

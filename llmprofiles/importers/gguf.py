@@ -1,13 +1,17 @@
 """The sampling values in a GGUF's `general.sampling.*` keys, which llama-server applies."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from llmprofiles.errors import did_you_mean, printable
+from llmprofiles.errors import ConfigError, Problem, did_you_mean, printable
 from llmprofiles.layer import Layer
 from llmprofiles.names import STAGES, normal
 from llmprofiles.origin import LayerName, Origin
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.gguf import Header, read_header
+
+if TYPE_CHECKING:  # `resolve --model` comes here, and needs none of the other importers.
+    from llmprofiles.importers.preset import Source
 
 _PREFIX = "general.sampling."
 _FIELDS = {
@@ -26,6 +30,16 @@ _FIELDS = {
 }
 # llama.cpp also takes a stage's name without its underscores.
 _RUN_TOGETHER = {stage.replace("_", ""): stage for stage in STAGES}
+
+
+def detect(source: "Source") -> bool:
+    return source.is_model
+
+
+def read(source: "Source") -> Layer:
+    if source.path is None:
+        raise ConfigError(Problem("a GGUF cannot come from standard input", hint="give its path"))
+    return read_gguf(source.path)
 
 
 def read_gguf(path: Path, origin: Origin | None = None) -> Layer:

@@ -32,7 +32,9 @@ _GO_ESCAPE = re.compile(r'\\(?:[abfnrtv\\"]|x[0-7][0-9a-f]|u[0-9a-f]{4}|U00(?:0.
 
 def detect(source: Source) -> bool:
     content = source.text.content
-    return not content.startswith("#!") and bool(_START.search(content))
+    if source.is_document or content.startswith("#!"):
+        return False
+    return source.is_named("modelfile") or bool(_START.search(content))
 
 
 def read(source: Source) -> Layer:

@@ -1,14 +1,15 @@
 """What all importers share. Each key is mapped, known not to matter, or reported."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmprofiles.chain import is_on
 from llmprofiles.config import SamplingConfig
-from llmprofiles.errors import ConfigError, Problem, did_you_mean, printable, quote
-from llmprofiles.fields import DEFAULTS, FIELDS, SAMPLING
+from llmprofiles.errors import ConfigError, Problem, closest, did_you_mean, printable, quote
+from llmprofiles.fields import DEFAULTS, FIELDS, FILE_KEYS, SAMPLING, SPELLINGS
 from llmprofiles.importers.tools import Tool
 from llmprofiles.layer import Layer, Setting
 from llmprofiles.names import FOREIGN_SAMPLERS, foreign_is_off, is_blank, normal
@@ -20,20 +21,42 @@ from llmprofiles.parsing.yaml_file import load_document
 from llmprofiles.scalars import Bare, json_scalar, read_switch
 
 MAX_UNKNOWN_KEYS = 200
-MAX_SECTIONS = 1000
 _MOST_SUGGESTIONS = 20
+
+_FIRST_LINE = re.compile(r"^[^\S\n]*+([^\s#;][^\n]*+)", re.MULTILINE)
+_DOCUMENT_START = re.compile(r"""\{|---|%YAML|["']?[\w$<-]++["']? *+:(?:\s|$)""")
+
+Sections = Mapping[str, Callable[[], Layer]]
+"""The presets of one file by name, each read only if it is picked."""
 
 
 class Source:
     """A file of a format that may not be known yet. It is parsed once, when that is asked for."""
 
-    def __init__(self, text: Text, path: Path | None = None) -> None:
+    def __init__(self, text: Text, path: Path | None = None, *, is_model: bool = False) -> None:
         self.text = text
         self.path = path
+        self.is_model = is_model
 
     @cached_property
     def document(self) -> Any:
         return load_document(self.text)
+
+    @cached_property
+    def first_line(self) -> str:
+        """The first that is neither blank nor a comment."""
+        found = _FIRST_LINE.search(self.text.content)
+        return found[1] if found else ""
+
+    def is_named(self, *endings: str) -> bool:
+        return self.text.name.lower().endswith(endings)
+
+    @property
+    def is_document(self) -> bool:
+        """Whether it is YAML or JSON. If so, no text inside a value can make it another format."""
+        return self.is_named(".yaml", ".yml", ".json") or bool(
+            _DOCUMENT_START.match(self.first_line)
+        )
 
     @property
     def is_json(self) -> bool:
@@ -50,7 +73,20 @@ class Source:
 
     @cached_property
     def keys(self) -> frozenset[str]:
-        return frozenset(map(normal, self.table))
+        is_table = self.is_document and isinstance(self.document, Table)
+        return frozenset(map(normal, self.document)) if is_table else frozenset()
+
+    @property
+    def is_surely_ours(self) -> bool:
+        return not self.keys.isdisjoint(("extends", "limits", "version"))
+
+    def leans_our_way(self, known: Collection[str]) -> bool:
+        """Whether a key that is not `known` to the tool is one of ours, or a slip for one."""
+        others = sorted(
+            key for key in self.keys if key not in known and key not in FOREIGN_SAMPLERS
+        )
+        ours = (*SPELLINGS, *FILE_KEYS, "extends", "limits", "description", "version")
+        return any(closest(key, ours, 0.8) for key in others[:_MOST_SUGGESTIONS])
 
 
 class Entry(NamedTuple):
@@ -64,6 +100,11 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         return normal(self.key)
+
+    @property
+    def prose(self) -> str | None:
+        """The value as a description, if it is text."""
+        return printable(self.value.strip(), "\n") or None if isinstance(self.value, str) else None
 
     @property
     def label(self) -> str:

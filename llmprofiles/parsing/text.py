@@ -41,6 +41,10 @@ class Text:
         line = min(line, len(self.lines))
         return Span(self.name, line, column, width, self.lines[line - 1])
 
+    def offset(self, span: Span) -> int:
+        """Where `span` starts in `content`."""
+        return self._starts[span.line - 1] + span.column - 1
+
     def span_at(self, start: int, end: int | None = None) -> Span:
         """The span of `content[start:end]`, cut at the end of its first line."""
         line = bisect_right(self._starts, start)

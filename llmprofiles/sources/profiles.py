@@ -3,16 +3,26 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from llmprofiles.errors import ConfigError, Problem, did_you_mean, quote
+from llmprofiles.fields import FILE_KEYS, SPELLINGS
 from llmprofiles.layer import Layer, Setting
+from llmprofiles.names import normal
+from llmprofiles.origin import Origin
 from llmprofiles.parsing.text import read_file
 from llmprofiles.parsing.yaml_file import load_document
-from llmprofiles.sources.profile_file import Profile, read_profile
-from llmprofiles.sources.search import SUFFIXES, Search, shown_profile
+from llmprofiles.sources.profile_file import OWN_KEYS, Profile, read_profile
+from llmprofiles.sources.search import SUFFIXES, Address, Search, shown_profile, split_address
+
+if TYPE_CHECKING:
+    from llmprofiles.importers.preset import Source
 
 MAX_EXTENDS_DEPTH = 32
 MAX_PROFILES = 256
+
+_FOREIGN_ENDINGS = (".ini", ".sh", ".bat", ".cmd", ".ps1", ".gguf", ".modelfile")
+_OUR_KEYS = frozenset((*SPELLINGS, *FILE_KEYS, *OWN_KEYS, "$schema"))
 
 
 def profile_layers(references: Iterable[Setting], search: Search) -> list[Layer]:
@@ -39,8 +49,11 @@ class _Loader:
     def load(
         self, reference: Setting, folder: Path | None, trail: dict[str, str]
     ) -> dict[str, Layer]:
-        path = self.locate(reference, folder, trail)
+        address = split_address(reference.value, folder)
+        path = self.locate(reference._replace(value=address.name), folder, trail)
         key, shown = os.path.realpath(path), shown_profile(path)
+        if address.format or address.section is not None:
+            key = f"{address.format}:{key}#{address.section}"
         if key in trail:
             cycle = " → ".join([*list(trail.values())[list(trail).index(key) :], shown])
             hint = "remove one of these extends"
@@ -52,19 +65,15 @@ class _Loader:
             message = f"extends goes past the limits of {limits}"
             raise ConfigError(Problem(message, reference.origin, hint="merge some of them"))
         if key not in self.loaded:
-            profile = self.read(path, shown, reference)
+            profile = _read(path, shown, address, reference.origin)
             parents = self.layers(profile.extends, path.parent, trail | {key: shown})
             self.loaded[key] = parents | {key: profile.layer}
         return self.loaded[key]
 
-    def read(self, path: Path, shown: str, reference: Setting) -> Profile:
-        text = read_file(path, "profile", reference.origin, name=shown)
-        return read_profile(load_document(text), text, path)
-
     def locate(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> Path:
         name: str = reference.value
         path = (folder or Path()) / os.path.expanduser(name)
-        if "/" in name or os.sep in name or (name.lower().endswith(SUFFIXES)):
+        if "/" in name or os.sep in name or name.lower().endswith((*SUFFIXES, *_FOREIGN_ENDINGS)):
             return path
         # A profile may extend the one that it hides, such as a bundled one of the same name.
         extending = next(reversed(trail), None)
@@ -79,3 +88,38 @@ class _Loader:
         raise ConfigError(
             Problem(f"no profile is called {quote(name)}", reference.origin, hint=hint)
         )
+
+
+def _read(path: Path, shown: str, address: Address, origin: Origin) -> Profile:
+    text = document = None
+    plain = address.format is None and address.section is None
+    if plain and path.suffix.lower() in SUFFIXES and not shown.endswith("generation_config.json"):
+        text = read_file(path, "profile", origin, name=shown)
+        document = load_document(text)
+        if not isinstance(document, dict) or _OUR_KEYS.issuperset(map(normal, document)):
+            return read_profile(document, text, path)
+    # Only now can it be another tool's file. The importers would slow every other start.
+    from llmprofiles.importers import registry
+    from llmprofiles.importers.preset import Source
+
+    source = Source(text, path) if text else registry.open_source(path, origin, shown)
+    if text:
+        source.document = document
+    return read_any(source, address)
+
+
+def read_any(source: "Source", address: Address) -> Profile:
+    """Another tool's preset if `source` is named or detected as one, and else our own profile."""
+    from llmprofiles.importers import registry
+
+    if (layer := registry.read_source(source, address.format, address.section)) is not None:
+        return Profile(layer)
+    origin = Origin("profile", source.text.name)
+    if source.first_line and not source.is_document:
+        hint = f"name one with --from or as FORMAT:FILE: {', '.join(sorted(registry.FORMATS))}"
+        message = 'this is no profile, with lines such as "temperature: 0.7", and no known format'
+        raise ConfigError(Problem(message, origin, hint=hint))
+    if address.section is not None:
+        message = "a profile has no sections"
+        raise ConfigError(Problem(message, origin, hint=f"leave out #{address.section}"))
+    return read_profile(source.document, source.text, source.path or Path("-"))

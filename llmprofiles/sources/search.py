@@ -1,13 +1,52 @@
 """Where a profile's name leads."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+from llmprofiles.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.files import bundled
 from llmprofiles.parsing.text import shown_path
 
 SUFFIXES = (".yaml", ".yml", ".json")
+
+_FORMAT = re.compile(r"([A-Za-z][\w-]++):(.+)", re.DOTALL)  # One letter would be a drive.
+
+
+class Address(NamedTuple):
+    """`FORMAT:NAME#section`, taken apart."""
+
+    name: str
+    format: str | None = None
+    section: str | None = None
+
+
+def split_address(written: str, folder: Path | None = None) -> Address:
+    """A `:` or a `#` in the name of a file that exists is just that."""
+
+    def exists(name: str) -> bool:
+        return os.path.exists(os.path.join(folder or "", os.path.expanduser(name)))
+
+    def split(name: str) -> Address:
+        if "#" not in name or exists(name):
+            return Address(name)
+        marks = [at for at, char in enumerate(name[:4096]) if char == "#"] or [name.index("#")]
+        at = next((at for at in marks if exists(name[:at])), marks[-1])
+        return Address(name[:at], None, name[at + 1 :] or None)
+
+    if not (found := _FORMAT.fullmatch(written)) or exists(split(written).name):
+        return split(written)
+    from llmprofiles.importers.registry import FORMATS
+
+    address = split(found[2])._replace(format=found[1].lower())
+    if address.format in FORMATS:
+        return address
+    if not exists(address.name):
+        return split(written)
+    hint = did_you_mean(found[1], FORMATS) or f"the formats are {', '.join(sorted(FORMATS))}"
+    raise ConfigError(Problem(f"there is no format {quote(found[1])}", hint=hint))
 
 
 class Search:

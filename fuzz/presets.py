@@ -1,0 +1,45 @@
+"""What the fuzzers of other tools' formats share: any bytes give presets, or a clear error."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import atheris
+
+with atheris.instrument_imports(include=["llmprofiles.parsing", "llmprofiles.importers"]):
+    from llmprofiles.errors import ConfigError
+    from llmprofiles.importers import registry
+    from llmprofiles.importers.preset import Source
+    from llmprofiles.parsing.text import decode
+
+
+def check(data: bytes, name: str, format: str, folder: Path) -> None:
+    if b"file" in data.lower() or b"jf" in data or b"sysf" in data:
+        data = data.replace(b"/", b"_").replace(b"~", b"_")  # Keep named files inside `folder`.
+    try:
+        source = Source(decode(data, name), folder / name)
+        registry.detect(source)
+        layers = [read() for read in registry.FORMATS[format].presets(source).values()]
+    except ConfigError as error:
+        origins = [problem.origin for problem in error.problems]
+    else:
+        origins = [setting.origin for layer in layers for setting in layer.settings.values()]
+        origins += [notice.origin for layer in layers for notice in layer.notices]
+    for origin in origins:
+        if origin and origin.span and origin.span.file == name:
+            assert 1 <= origin.span.column <= len(origin.span.text) + 1, origin
+
+
+def fuzz(format: str, seeds: list[tuple[str, str]]) -> None:
+    """`seeds` are file names with contents. An input's first byte picks the name."""
+    names = sorted({name for name, _ in seeds})
+    with tempfile.TemporaryDirectory() as corpus, tempfile.TemporaryDirectory() as empty:
+        for number, (name, content) in enumerate(seeds):
+            Path(corpus, str(number)).write_bytes(bytes([names.index(name)]) + content.encode())
+
+        def run(data: bytes) -> None:
+            if data:
+                check(data[1:], names[data[0] % len(names)], format, Path(empty))
+
+        atheris.Setup([*sys.argv, corpus], run)
+        atheris.Fuzz()

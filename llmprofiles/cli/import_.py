@@ -1,0 +1,97 @@
+"""`llmprof import`"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from llmprofiles.cli.output import print_notices
+from llmprofiles.cli.writing import emit, output_options
+from llmprofiles.errors import ConfigError, Notice, Problem, printable
+from llmprofiles.exporters.profile import profile_text
+from llmprofiles.fields import DEFAULTS
+from llmprofiles.importers import registry
+from llmprofiles.importers.preset import Source
+from llmprofiles.layer import Layer
+from llmprofiles.origin import Origin
+from llmprofiles.parsing.text import read_argument
+from llmprofiles.resolver import Resolver
+from llmprofiles.sources.profiles import read_any
+from llmprofiles.sources.search import Address, split_address
+from llmprofiles.sources.stack import Stack
+
+_LOSSES = ("unsupported", "unknown_key")
+
+
+@click.command("import")
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--from",
+    "format",
+    type=click.Choice(sorted(registry.FORMATS), case_sensitive=False),
+    help="The file's format.  [default: detected]",
+)
+@click.option("--strict", is_flag=True, help="Fails if a setting has to be left out.")
+@output_options
+def command(file: str, format: str | None, strict: bool, output: Path | None, force: bool) -> None:
+    """Turn another tool's preset into a profile.
+
+    FILE#section picks one of several presets, and - reads standard input. The same files also
+    work as they are, with --profile and in extends.
+    """
+    address = _address(file, format)
+    if address.name == "-":
+        source = Source(read_argument("-", "preset"))
+    else:
+        source = registry.open_source(Path(os.path.expanduser(address.name)))
+    layer, extends = read_any(source, address)
+    format = address.format or registry.detect(source)
+    losses = [notice for notice in layer.notices if notice.kind in _LOSSES]
+    if strict and losses:
+        hint = "without --strict, the rest is imported"
+        raise ConfigError(*(Problem(n.message, n.origin, n.field, hint) for n in losses))
+    text = profile_text(
+        _values(layer),
+        description=layer.description,
+        limits=layer.limits,
+        comment=_heading(source, format, address.section, losses),
+        extends=[parent.value for parent in extends] or None,
+    )
+    emit(text, output, force)
+    print_notices([_already_ours(source)] if format is None else [])
+    print_notices(
+        layer.notices if extends else Resolver(Stack(profiles=(layer,))).resolve().notices
+    )
+
+
+def _address(file: str, format: str | None) -> Address:
+    address = split_address(file)
+    if format and address.format not in (None, format):
+        message = f"--from says {format}, but the file's prefix says {address.format}"
+        raise ConfigError(Problem(message, hint="keep one of them"))
+    return address._replace(format=format or address.format)
+
+
+def _values(layer: Layer) -> dict[str, Any]:
+    """All but the boxes that a tool saved untouched, and that hold our own default."""
+    return {
+        field: value
+        for field, (value, origin) in layer.settings.items()
+        if not origin.implied or value != DEFAULTS[field]
+    }
+
+
+def _heading(source: Source, format: str | None, section: str | None, losses: list[Notice]) -> str:
+    name = os.path.basename(source.text.name) + (f"#{section}" if section else "")
+    lines = [f"Imported from {name}" + (f" (format {format})." if format else ".")]
+    return "\n".join(printable(line) for line in lines + [notice.message for notice in losses])
+
+
+def _already_ours(source: Source) -> Notice:
+    origin = Origin("profile", source.text.name)
+    message = (
+        f"{origin.short} is read as a profile of llmprofiles; if it is text-generation-webui's, "
+        "add --from textgen, which brings that tool's defaults"
+    )
+    return Notice("info", None, message, origin)

@@ -1,0 +1,116 @@
+"""SillyTavern's text completion presets."""
+
+from typing import Any
+
+from llmprofiles.importers import habits
+from llmprofiles.importers.preset import Entry, Preset, Source, entries, words
+from llmprofiles.importers.tools import SILLYTAVERN
+from llmprofiles.layer import Layer
+from llmprofiles.scalars import expected, read_json_text, read_text
+
+_OWN = words("""
+    do_sample samplers sampler_priority sampler_order temperature_last dynatemp min_temp max_temp
+    rep_pen_range dry_penalty_last_n dry_sequence_breakers logit_bias ignore_eos_token
+    json_schema_allow_empty banned_tokens global_banned_tokens send_banned_tokens n name
+""")
+_IGNORED = words("""
+    samplers_priorities rep_pen_size max_tokens_second add_bos_token skip_special_tokens
+    spaces_between_special_tokens speculative_ngram include_reasoning streaming streaming_url
+    truncation_length preset type extensions legacy_api bypass_status_check server_urls
+    openrouter_allow_fallbacks openrouter_providers openrouter_quantizations
+""")
+_MARKS = words("""
+    do_sample typical_p mirostat_mode freq_pen presence_pen encoder_rep_pen temperature_last
+    samplers sampler_priority dynatemp grammar_string ban_eos_token
+""")
+_WINDOWS = (("rep_pen_range", "repeat_last_n"), ("dry_penalty_last_n", "dry_penalty_last_n"))
+
+
+def detect(source: Source) -> bool:
+    keys = source.keys
+    if not source.is_json or "temp" not in keys or keys.isdisjoint(_MARKS):
+        return False
+    if source.is_surely_ours:
+        return False
+    marked = "rep_pen" in keys or not keys.isdisjoint({"freq_pen", "min_temp", "nsigma"})
+    # A whole preset has dozens of keys, and a new one may resemble ours by chance.
+    return marked and (len(keys) > 20 or not source.leans_our_way({*SILLYTAVERN.names, *_OWN}))
+
+
+def read(source: Source) -> Layer:
+    preset = Preset(SILLYTAVERN, source, form=True)
+    found = [entry for entry in entries(source.table) if not entry.name.endswith("_model")]
+    own = preset.sort(found, _OWN, _IGNORED)
+    if preset.value("json_schema") == {} and not preset.switch(own.get("json_schema_allow_empty")):
+        del preset.settings["json_schema"]
+    if preset.switch(own.get("ignore_eos_token")):
+        preset.settings.pop("ignore_eos", None)
+        preset.take("ignore_eos", own["ignore_eos_token"])
+    preset.unsupported_unless(own.get("n"), 1)
+    _add_windows(preset, own)
+    habits.set_breakers(preset, own.get("dry_sequence_breakers"))
+    _add_biases(preset, own)
+    if preset.switch(switch := own.get("dynatemp")) and switch:
+        ends = own.get("min_temp"), own.get("max_temp")
+        habits.set_dynamic_temperature(preset, switch, *ends, usual=(0, 2))
+    habits.add_adaptive_p(preset)
+    _add_order(preset, own)
+    if preset.switch(own.get("do_sample")) is False:
+        habits.make_greedy(preset, own["do_sample"])
+    return preset.finish(own["name"].prose if "name" in own else None)
+
+
+def _add_windows(preset: Preset, own: dict[str, Entry]) -> None:
+    """What 0 means depends on the back end. Whoever turned a penalty on meant it to act."""
+    for (key, field), stage in zip(_WINDOWS, ("penalties", "dry"), strict=True):
+        habits.set_window(preset, field, entry := own.get(key))
+        if entry is None or field not in preset.settings or preset.value(field) != -1:
+            continue
+        if not preset.is_on(stage):
+            del preset.settings[field]
+        elif entry.value not in (-1, "-1"):
+            message = f"{entry.label} is 0, read as the whole context; llama.cpp takes 0 as off"
+            preset.notice("info", field, message, entry.origin)
+
+
+def _add_order(preset: Preset, own: dict[str, Entry]) -> None:
+    """A preset holds an order for each kind of back end. llama.cpp's comes first."""
+    if entry := own.get("samplers"):
+        stages = preset.known_stages(entry.value, entry.origin)
+        preset.replace("samplers", stages, entry.origin)
+    elif "sampler_order" in own and "sampler_priority" not in own:
+        habits.set_kobold_order(preset, own["sampler_order"])
+    else:
+        habits.set_textgen_order(preset, own.get("sampler_priority"), own.get("temperature_last"))
+
+
+def _add_biases(preset: Preset, own: dict[str, Entry]) -> None:
+    if entry := own.get("logit_bias"):
+        with preset.reading(entry.name, entry.origin):
+            pairs = [pair for item in habits.listed(entry.value) for pair in _bias(item)]
+            habits.add_biases(preset, pairs, entry)
+    if preset.switch(own.get("send_banned_tokens")) is False:
+        return
+    for entry in filter(None, map(own.get, ("banned_tokens", "global_banned_tokens"))):
+        with preset.reading(entry.name, entry.origin):
+            lines = [line.strip() for line in read_text(entry.value).split("\n") if line.strip()]
+            tokens = [t for line in lines if not line.startswith('"') for t in _tokens(line, "")]
+            habits.add_biases(preset, [(token, False) for token in tokens], entry)
+            if any(line.startswith('"') for line in lines):
+                message = f"the phrases in {entry.label} are left out: llama.cpp bans only tokens"
+                preset.notice("unsupported", entry.name, message, entry.origin)
+
+
+def _bias(item: Any) -> list[tuple[Any, Any]]:
+    if not isinstance(item, dict) or not {"text", "value"} <= item.keys():
+        raise expected('made of entries with a "text" and a "value"', item)
+    return [(token, item["value"]) for token in _tokens(read_text(item["text"]).strip(), " ")]
+
+
+def _tokens(text: str, lead: str) -> list[Any]:
+    """`[1, 2]` is token ids and `{a}` is text as it stands. Other text follows `lead`."""
+    if text.startswith("[") and text.endswith("]"):
+        return habits.listed(read_json_text(text))
+    if text.startswith("{") and text.endswith("}"):
+        return [text[1:-1]]
+    return [lead + text] if text else []

@@ -23,6 +23,7 @@ class Resolver:
 
     def __init__(self, stack: Stack) -> None:
         """Programs use `Resolver.load`."""
+        self._stack = stack
         self._fold = fold(stack)
         self._base = Resolution(self._fold.config, self._fold, Layer(), {})
 

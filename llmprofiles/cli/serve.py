@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 import os
 import re
 from importlib.util import find_spec
@@ -113,9 +114,18 @@ def command(inputs: Inputs, **given: Any) -> None:
         given["max_body_bytes"],
         given["drain_timeout"],
         not given["no_reload"],
+        given["max_queue"],
+        inputs.model_defaults,
     )
-    shared = {"max_queue": given["max_queue"], "model_defaults": inputs.model_defaults}
-    backend = functools.partial(start.embedded, **shared)
+    backend: start.Opener = start.embedded
+    if given["upstream"] is not None:
+        upstream = start.Upstream(
+            given["upstream"],
+            given["upstream_kind"] or _KINDS[0],
+            _key("upstream_key", given, environment),
+            given["upstream_timeout"] or 600,
+        )
+        backend = functools.partial(start.gateway, upstream)
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     logging.getLogger("llmprofiles.server").setLevel("DEBUG" if given["log_requests"] else "INFO")
     start.run(load, backend, options)
@@ -130,6 +140,8 @@ def _check(inputs: Inputs, given: dict[str, Any]) -> None:
     if inputs.request_argument is not None:
         hint = "set defaults with flags or a profile, or POST the body to /resolve"
         raise _bad("--request", "a server takes its requests from clients", hint)
+    if math.isnan(given["upstream_timeout"] or 0):
+        raise _bad("--upstream-timeout", "nan is not a time", "give a number of seconds")
     for name in _UPSTREAM_ONLY:
         if given["upstream"] is None and given[name] is not None:
             flag = "--" + name.replace("_", "-")

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import logging
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -14,7 +13,7 @@ from starlette.routing import BaseRoute, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from llmprofiles.errors import Error, printable, quote
-from llmprofiles.server import reload, routes, wire
+from llmprofiles.server import playground, reload, routes, wire
 from llmprofiles.server.faults import Refusal, refusal_of
 from llmprofiles.server.guard import Guard
 from llmprofiles.server.state import State
@@ -29,10 +28,7 @@ def create_app(state: State, guard: Guard, extra: Sequence[BaseRoute] = ()) -> A
     gauge("in_flight", "Generations that run or wait.", lambda: state.backend.in_flight)
     gauge("config_version", "Goes up by one with each reload.", lambda: watcher.version)
     gauge("config_broken", "1 while the files do not load.", lambda: bool(watcher.error))
-    page = []
-    if importlib.util.find_spec("llmprofiles.server.playground"):
-        page = importlib.import_module("llmprofiles.server.playground").routes(state)
-    app = _App(state, guard, [*routes.routes(state), *extra, *page])
+    app = _App(state, guard, [*routes.routes(state), *extra, *playground.routes(state)])
     if not guard.origins:
         return app
     exposed = [wire.NOTICES_HEADER, "Retry-After"]
@@ -73,7 +69,8 @@ class _App:
         path, seconds = scope["path"], time.perf_counter() - started
         route = path if path in self._paths else "other"  # A client's own path may hold its key.
         self._state.metrics.count_request(route, status, seconds)
-        log.debug("%s %s %d %.3fs", scope["method"], route, status, seconds)
+        if route != "/health":
+            log.debug("%s %s %d %.3fs", scope["method"], route, status, seconds)
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:

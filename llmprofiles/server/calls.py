@@ -33,7 +33,7 @@ class Plan(NamedTuple):
 
     resolution: Resolution
     config: SamplingConfig
-    """What runs: the resolution's config, unless several replies share the cap."""
+    """What runs: the resolution's config, unless replies share the cap or tools end a grammar."""
     report: Report
     unknown: frozenset[str] = frozenset()
     """Fields that are left to an upstream whose values cannot be read."""

@@ -1,8 +1,9 @@
 """The base profile and the offered ones, each folded once. A reload replaces the whole catalog."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -26,11 +27,38 @@ class Offer:
     description: str | None
     stack: Stack
     resolver: Resolver
+    names: Collection[str | None] = ()
+    """The name of everything on offer beside it."""
 
     @classmethod
-    def of(cls, name: str | None, stack: Stack) -> "Offer":
+    def of(cls, name: str | None, stack: Stack, names: Collection[str | None]) -> "Offer":
         description = stack.profiles[-1].description if stack.profiles else None
-        return cls(name, description, stack, Resolver(stack))
+        return cls(name, description, stack, Resolver(stack), names)
+
+    def on(self, stack: Stack) -> "Offer":
+        return replace(self, stack=stack, resolver=Resolver(stack))
+
+    @cached_property
+    def model(self) -> str | None:
+        """The model that the operator named, if any."""
+        base = self.resolver.resolve()
+        return None if base.provenance["model"].layer == "default" else base.runtime.model
+
+    def model_for(self, body: Mapping[str, Any]) -> str | None:
+        """The operator's model, or else the client's, unless that only picked a profile."""
+        name = self.model or body.get("model")
+        is_model = self.model or (isinstance(name, str) and name and name not in self.names)
+        return name if is_model else None
+
+
+def without(stack: Stack, fields: Collection[str]) -> Stack:
+    """`stack` as if the operator had set none of `fields`."""
+
+    def strip(layer: Layer) -> Layer:
+        return layer._replace(settings={f: s for f, s in layer.settings.items() if f not in fields})
+
+    profiles, env = tuple(map(strip, stack.profiles)), tuple(map(strip, stack.env))
+    return stack._replace(profiles=profiles, env=env, cli=strip(stack.cli))
 
 
 class Stacks(NamedTuple):
@@ -80,8 +108,9 @@ class Catalog:
 
     @classmethod
     def of(cls, stacks: Mapping[str | None, Stack]) -> "Catalog":
-        base = Offer.of(None, stacks[None])
-        offered = {name: Offer.of(name, stack) for name, stack in stacks.items() if name}
+        names = frozenset(stacks)
+        base = Offer.of(None, stacks[None], names)
+        offered = {name: Offer.of(name, stack, names) for name, stack in stacks.items() if name}
         if problems := [p for offer in offered.values() for p in _picked_locks(base, offer)]:
             raise ConfigError(*problems)
         return cls(base, offered)

@@ -15,7 +15,7 @@ from llmprofiles.props import Shape
 from llmprofiles.provenance import shown_value
 from llmprofiles.server import calls, wire
 from llmprofiles.server.calls import Api, Call, Plan
-from llmprofiles.server.catalog import Catalog, Offer, Stacks
+from llmprofiles.server.catalog import Catalog, Offer, Stacks, without
 from llmprofiles.server.engine_replies import NativeShape, OpenAIShape
 from llmprofiles.server.faults import Refusal, refusal_of
 from llmprofiles.server.metrics import Metrics
@@ -144,19 +144,13 @@ class Embedded:
                 notices.append(Notice("no_effect", field, message, origin))
         if then == now:
             return stack
-        profiles = (Layer(then, notices=tuple(notices)), *map(_without_fixed, stack.profiles))
-        env, cli = tuple(map(_without_fixed, stack.env)), _without_fixed(stack.cli)
-        return stack._replace(profiles=profiles, env=env, cli=cli)
+        stack = without(stack, _FIXED_AT_LOAD)
+        return stack._replace(profiles=(Layer(then, notices=tuple(notices)), *stack.profiles))
 
 
 def _load_settings(stack: Stack) -> dict[str, Any]:
     layers = (*stack.profiles, *stack.env, stack.cli)
     return {f: x.settings[f] for x in layers for f in _FIXED_AT_LOAD if f in x.settings}
-
-
-def _without_fixed(layer: Layer) -> Layer:
-    kept = {field: found for field, found in layer.settings.items() if field not in _FIXED_AT_LOAD}
-    return layer._replace(settings=kept)
 
 
 def _shape(call: Call, generation: "Generation") -> NativeShape | OpenAIShape:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from llmprofiles.frozen import thaw
 from llmprofiles.props import generation_settings
@@ -28,7 +28,7 @@ class OpenAIShape:
     def delta(self, chunk: "Chunk") -> bytes:
         return self._reply.delta(self._piece(chunk.text, chunk.tokens))
 
-    def closing(self, **extras: object) -> bytes:
+    def closing(self, **extras: Any) -> bytes:
         return self._reply.closing(*self._end(), timings=self._generation.timings, **extras)
 
     def whole(self) -> Json:
@@ -58,7 +58,7 @@ class NativeShape:
     def delta(self, chunk: "Chunk") -> bytes:
         return event(self._part(chunk.text, chunk.tokens) | {"stop": False})
 
-    def closing(self, **extras: object) -> bytes:
+    def closing(self, **extras: Any) -> bytes:
         return event(self._part("", ()) | self._end() | extras)
 
     def whole(self) -> Json:

@@ -5,6 +5,9 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from starlette.types import Send
+
+from llmprofiles.server import wire
 from llmprofiles.server.calls import Call, wants_usage
 from llmprofiles.server.wire import DONE, event
 
@@ -92,3 +95,18 @@ class OpenAIReply:
             ],
             "text_offset": offsets,
         }
+
+
+async def send_nothing(call: Call, stream: bool, send: Send) -> None:
+    """Answer a request for no tokens. Other servers would give one, or take 0 as no limit."""
+    report, shape = call.plan.report, OpenAIReply(call)
+    whole = shape.whole(Piece(), "length", usage(0, 0))
+    events = shape.opening() + shape.closing("length", usage(0, 0))
+    if call.api == "native":
+        whole = {"content": "", "stop": True, "stop_type": "limit", "tokens_predicted": 0}
+        events = event(whole)
+    if stream:
+        await wire.start_events(send, report.headers)
+        await wire.send_events(send, events, last=True)
+    else:
+        await wire.send_json(send, report.added_to(wire.dumps(whole)), report.headers)

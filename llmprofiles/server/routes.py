@@ -1,7 +1,5 @@
 """The routes of `llmprof serve`, but for the page's."""
 
-from functools import cache
-
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
@@ -62,6 +60,11 @@ def routes(state: State) -> list[BaseRoute]:
         status = "degraded" if config["error"] else "ok"
         return json_response({"status": status, "backend": backend.name, "config": config})
 
+    def description(request: Request) -> Response:
+        from llmprofiles.server.openapi import describe
+
+        return json_response(describe(backend.name))
+
     async def prometheus(request: Request) -> Response:
         return Response(state.metrics.render(), media_type=metrics.CONTENT_TYPE)
 
@@ -76,12 +79,5 @@ def routes(state: State) -> list[BaseRoute]:
         Route("/v1/models/{model:path}", models),
         Route("/health", health),
         Route("/metrics", prometheus),
-        Route("/openapi.json", lambda request: _description(backend.name)),
+        Route("/openapi.json", description),
     ]
-
-
-@cache
-def _description(backend: str) -> Response:
-    from llmprofiles.server.openapi import describe
-
-    return json_response(describe(backend))

@@ -2,13 +2,12 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from starlette.routing import BaseRoute
 
 from llmprofiles import engine
-from llmprofiles.config import DEFAULT_MODEL
 from llmprofiles.errors import printable
 from llmprofiles.layer import Setting
 from llmprofiles.origin import BUILT_IN
@@ -20,6 +19,9 @@ from llmprofiles.server.guard import Guard
 from llmprofiles.server.metrics import Metrics
 from llmprofiles.server.reload import Watcher
 from llmprofiles.server.state import Backend, State
+from llmprofiles.server.upstreams.client import Client, parse_url
+from llmprofiles.server.upstreams.dialects import DIALECTS, OPENAI
+from llmprofiles.server.upstreams.gateway import Gateway
 from llmprofiles.sources.model import read_model
 
 log = logging.getLogger("llmprofiles.server")
@@ -32,21 +34,30 @@ class Options(NamedTuple):
     max_body_bytes: int
     drain_seconds: int
     reload: bool
+    max_queue: int | None
+    model_defaults: bool
+
+
+class Upstream(NamedTuple):
+    url: str
+    kind: str
+    key: str | None
+    timeout: float
 
 
 class Parts(NamedTuple):
     backend: Backend
-    routes: tuple[BaseRoute, ...] = ()
+    routes: Sequence[BaseRoute] = ()
 
 
-Opener = Callable[[Stacks, Metrics], contextlib.AbstractContextManager[Parts]]
+Opener = Callable[[Stacks, Metrics, Options], contextlib.AbstractContextManager[Parts]]
 
 
 def run(load: Callable[[], Stacks], open_backend: Opener, options: Options) -> None:
     stacks, metrics = load(), Metrics()
     with (
         listen.bound(options.host, options.port) as listener,
-        open_backend(stacks, metrics) as parts,
+        open_backend(stacks, metrics, options) as parts,
     ):
         watcher = Watcher(load, parts.backend.build, stacks)
         watcher.is_live &= options.reload
@@ -58,9 +69,18 @@ def run(load: Callable[[], Stacks], open_backend: Opener, options: Options) -> N
 
 
 @contextlib.contextmanager
-def embedded(
-    stacks: Stacks, metrics: Metrics, *, max_queue: int | None, model_defaults: bool
+def gateway(
+    upstream: Upstream, stacks: Stacks, metrics: Metrics, options: Options
 ) -> Iterator[Parts]:
+    dialect, url = DIALECTS[upstream.kind], parse_url(upstream.url)
+    client = Client(url, upstream.key, upstream.timeout, is_base_url=dialect is OPENAI)
+    room = 1024 if options.max_queue is None else options.max_queue
+    backend = Gateway(client, dialect, options.model_defaults, room)
+    yield Parts(backend, backend.routes(options.max_body_bytes))
+
+
+@contextlib.contextmanager
+def embedded(stacks: Stacks, metrics: Metrics, options: Options) -> Iterator[Parts]:
     # Bad settings fail here, before any download.
     resolution = Catalog.of(stacks.stacked()).base.resolver.resolve()
     engine.Runner  # noqa: B018  # Without the [run] extra, say so before anything else.
@@ -68,11 +88,12 @@ def embedded(
 
     model = Setting(resolution.runtime.model, resolution.provenance["model"].origin)
     fetch_model(model.value, origin=model.origin)
-    facts = read_model(model, defaults=model_defaults and model != (DEFAULT_MODEL, BUILT_IN))
+    facts = read_model(model, defaults=options.model_defaults and model.origin != BUILT_IN)
     stacks = stacks._replace(base=stacks.base._replace(model=facts))
     catalog = Catalog.of(stacks.stacked())
     with engine.Runner(catalog.base.resolver.runtime) as runner:
-        backend = Embedded(runner, stacks.base, metrics, 16 if max_queue is None else max_queue)
+        room = 16 if options.max_queue is None else options.max_queue
+        backend = Embedded(runner, stacks.base, metrics, room)
         found = [n for offer in backend.build(stacks) for n in offer.resolver.resolve().notices]
         for notice in dict.fromkeys([*found, *runner.notices]):
             log.warning("notice: %s", printable(notice.message))

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from llmprofiles.fields import SAMPLING
+from llmprofiles.frozen import thaw
 from llmprofiles.props import SHAPES, Shape
 from llmprofiles.server.calls import Call
 from llmprofiles.server.catalog import Catalog
@@ -40,7 +41,7 @@ def props_view(
 def resolve_view(call: Call) -> dict[str, Any]:
     plan = call.plan
     data = plan.resolution.to_dict(folders=False)
-    data["sampling"]["n_predict"] = plan.config.n_predict
+    data["sampling"] = {field: thaw(value) for field, value in plan.config}
     for field in plan.unknown:
         data["sampling" if field in SAMPLING else "runtime"][field] = None
     effects = {field: plan.resolution.effect(field)._asdict() for field in SAMPLING}

@@ -110,6 +110,9 @@ def ollama_server(folder):
         "OLLAMA_NO_CLOUD": "1",
         "HOME": str(folder),
     }
+    # Installed beside llama.cpp, Ollama would load that one's ggml, and crash on any model.
+    if (ggml := Path(require("ollama")).parent.parent / "lib/ollama/libggml-base.so.0").exists():
+        env["LD_PRELOAD"] = str(ggml)
 
     def ollama(*args):
         command = [require("ollama"), *map(str, args)]

@@ -2,6 +2,7 @@
 
 import click
 
+from llmprofiles.cli.completion import field_names
 from llmprofiles.cli.options import Inputs, resolving_command
 from llmprofiles.cli.output import Cell, paint, print_notices, print_table
 from llmprofiles.errors import ConfigError, Problem, quote
@@ -12,7 +13,7 @@ from llmprofiles.wording import chain_text, value_text
 
 
 @resolving_command("explain")
-@click.argument("name", metavar="FIELD")
+@click.argument("name", metavar="FIELD", shell_complete=field_names)
 def command(inputs: Inputs, name: str) -> None:
     """Show every layer's value for one field, its limit and its effect."""
     key = normal(name).removeprefix("llmprof_")

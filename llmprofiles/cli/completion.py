@@ -1,0 +1,62 @@
+"""`llmprof completion`, and what the shell offers for profiles and fields."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import click
+
+from llmprofiles.errors import Error
+from llmprofiles.fields import FIELDS, SAMPLING
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.stack import search_of
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+@click.command("completion")
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
+def command(shell: str) -> None:
+    """Print the script that completes commands, profiles and fields.
+
+    Load it with: eval "$(llmprof completion bash)"
+    """
+    from click.shell_completion import get_completion_class
+
+    root = click.get_current_context().find_root().command
+    if (completion := get_completion_class(shell)) is None:
+        raise Error(f"this release of click cannot complete in {shell}")
+    print(completion(root, {}, "llmprof", "_LLMPROF_COMPLETE").source())
+
+
+def profile_names(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
+    """The names that begin with `typed`, or else files. Shells cannot offer both at once."""
+    from click.shell_completion import CompletionItem
+
+    names = search_of(Environment(os.environ)).names()
+    plain = ((name, "") for name in names if name.isprintable())
+    return _starting(typed, plain) or [CompletionItem(typed, type="file")]
+
+
+def field_names(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
+    return _starting(typed, ((name, spec.help) for name, spec in FIELDS.items()))
+
+
+def lock_names(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
+    return _starting(typed, ((name, spec.help) for name, spec in SAMPLING.items()))
+
+
+def limit_names(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
+    rules = (
+        (f"{name}.{rule}=", spec.help)
+        for name, spec in SAMPLING.items()
+        for rule in (("max", "min", "allowed") if spec.numeric else ("allowed",))
+    )
+    return _starting(typed, rules)
+
+
+def _starting(typed: str, words: Iterable[tuple[str, str]]) -> list["CompletionItem"]:
+    from click.shell_completion import CompletionItem
+
+    return [CompletionItem(w, help=text or None) for w, text in words if w.startswith(typed)]

@@ -1,0 +1,136 @@
+"""`llmprof diff`"""
+
+import difflib
+import json
+import os
+from typing import Any
+
+import click
+
+from llmprofiles.cli.completion import profile_names
+from llmprofiles.cli.options import format_option
+from llmprofiles.cli.output import Cell, paint, print_json, print_notices, print_table
+from llmprofiles.errors import ConfigError, Problem
+from llmprofiles.fields import FIELDS
+from llmprofiles.limits import combine
+from llmprofiles.provenance import shown_value
+from llmprofiles.resolution import Resolution
+from llmprofiles.resolver import Resolver
+from llmprofiles.wording import chain_text, value_text
+
+Pair = tuple[Resolution, Resolution]
+
+_VALUE_WIDTH = 32
+
+
+@click.command("diff")
+@click.argument("a", shell_complete=profile_names)
+@click.argument("b", shell_complete=profile_names)
+@click.option("--exit-code", is_flag=True, help="Exits with 1 if the two differ.")
+@format_option("table", "json")
+def command(a: str, b: str, exit_code: bool, output_format: str) -> None:
+    """Compare what two profiles, or other tools' presets, resolve to."""
+    pair = _resolve_both(a, b)
+    fields = [field for field in FIELDS if _key(pair[0], field) != _key(pair[1], field)]
+    limited = [field for field in FIELDS if _rules(pair[0], field) != _rules(pair[1], field)]
+    if output_format == "json":
+        print_json(_to_dict(a, b, pair, fields, limited))
+    elif fields or limited:
+        _print_differences(a, b, pair, fields, limited)
+    else:
+        print(paint(f"{a} and {b} resolve to the same config.", ""))
+    print_notices(dict.fromkeys(notice for side in pair for notice in side.notices))
+    if exit_code and (fields or limited):
+        click.get_current_context().exit(1)
+
+
+def _resolve_both(*references: str) -> Pair:
+    # Variables would be laid over both sides, and hide where the profiles differ.
+    env = {name: text for name, text in os.environ.items() if name.upper() == "LLMPROF_PATH"}
+    sides: list[Resolution] = []
+    problems: list[Problem] = []
+    for reference in references:
+        try:
+            sides.append(Resolver.load(reference, env=env).resolve())
+        except ConfigError as error:
+            problems += map(_as_an_argument, error.problems)
+    if problems:
+        raise ConfigError(*dict.fromkeys(problems))
+    return sides[0], sides[1]
+
+
+def _as_an_argument(problem: Problem) -> Problem:
+    """Nobody typed `--profile` here."""
+    typed = problem.origin is not None and problem.origin.layer == "cli"
+    return problem._replace(origin=None) if typed else problem
+
+
+def _key(side: Resolution, field: str) -> str:
+    """Text tells a ban (false) from a bias of 0, and one order of a schema's keys from another."""
+    return json.dumps(side.value(field))
+
+
+def _rules(side: Resolution, field: str) -> dict[str, Any] | None:
+    limits = [limit for limit in side.limits if limit.field == field]
+    return combine(limits).rules() if limits else None
+
+
+def _to_dict(a: str, b: str, pair: Pair, fields: list[str], limited: list[str]) -> dict[str, Any]:
+    def setting(side: Resolution, field: str) -> dict[str, Any]:
+        value, source = shown_value(field, side.value(field)), side.provenance[field].source
+        return {"value": value, "source": source, "acts": side.effect(field).acts}
+
+    sides = dict(zip("ab", pair, strict=True))
+    return {
+        "a": a,
+        "b": b,
+        "same": not (fields or limited),
+        "fields": {f: {k: setting(side, f) for k, side in sides.items()} for f in fields},
+        "limits": {f: {k: _rules(side, f) for k, side in sides.items()} for f in limited},
+        "chain": {k: list(side.chain) for k, side in sides.items()},
+    }
+
+
+def _print_differences(a: str, b: str, pair: Pair, fields: list[str], limited: list[str]) -> None:
+    rows: list[list[Cell]] = [[("", ""), (a, "source"), (b, "source"), ("", "")]]
+    for field in fields:
+        values = [(value_text(field, side.value(field), _VALUE_WIDTH), "") for side in pair]
+        rows.append([(field, "bold"), *values, (_remark(pair, field), "dim")])
+    for field in limited:
+        rules = [(_limit_text(side, field), "") for side in pair]
+        rows.append([(f"{field} limit", "bold"), *rules, ("", "")])
+    print_table(rows)
+    print()
+    chains = zip((a, b), pair, strict=True)
+    print_table([[(name, "source"), (chain_text(side.config), "")] for name, side in chains])
+    for field in fields:
+        both_set = all(side.value(field) is not None for side in pair)
+        if both_set and any(len(value_text(field, x.value(field))) > _VALUE_WIDTH for x in pair):
+            _print_lines(field, *(shown_value(field, side.value(field)) for side in pair))
+
+
+def _remark(pair: Pair, field: str) -> str:
+    sources = " → ".join(side.provenance[field].origin.short for side in pair)
+    is_idle = not any(side.effect(field).acts for side in pair)
+    return f"{sources}; no effect in either" if is_idle else sources
+
+
+def _limit_text(side: Resolution, field: str) -> str:
+    if not (limits := [limit for limit in side.limits if limit.field == field]):
+        return "none"
+    limit = combine(limits)
+    return f"{limit}, rejects" if limit.reject else str(limit)
+
+
+def _print_lines(field: str, old: Any, new: Any) -> None:
+    """Show where two values differ that are too long for the table."""
+    print(f"\n{paint(field, 'bold')}")
+    for line in list(difflib.unified_diff(_lines(old), _lines(new), n=1, lineterm=""))[3:]:
+        print(paint("…" if line.startswith("@") else line, "" if line[0] in "+-" else "dim"))
+
+
+def _lines(value: Any) -> list[str]:
+    if isinstance(value, list):
+        return [json.dumps(item, ensure_ascii=False) for item in value]
+    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    return text.split("\n")

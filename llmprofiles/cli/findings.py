@@ -1,0 +1,175 @@
+"""What `llmprof check` finds in files and folders."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from llmprofiles.errors import ConfigError, Notice, Problem, quote
+from llmprofiles.fields import FIELDS
+from llmprofiles.importers import registry
+from llmprofiles.layer import Layer, Setting
+from llmprofiles.origin import Origin, Span
+from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.json_file import load_json
+from llmprofiles.parsing.text import read_file, shown_path
+from llmprofiles.resolver import Resolver
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.sources.search import split_address
+from llmprofiles.sources.stack import Stack, search_of
+
+Severity = Literal["error", "warning", "note"]
+
+_IN_A_FOLDER = re.compile(r".*\.(ya?ml|json|ini|gbnf|modelfile)|modelfile(\..*)?", re.IGNORECASE)
+_SCHEMA_KEYS = frozenset(
+    {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "$defs"}
+)
+_ARGUMENT = Origin("cli", "check")
+_HINTS = {
+    "unset": "give it a value, or remove it",
+    "conflict": "keep one of them",
+    "unsupported": "remove it, or turn it off",
+}
+
+
+class Finding(NamedTuple):
+    severity: Severity
+    kind: str
+    problem: Problem
+
+
+def expand(argument: str) -> Iterator[str]:
+    """The argument itself, or the files under it that may hold settings."""
+    if not os.path.isdir(argument):
+        yield argument
+        return
+    # A folder that cannot be listed is yielded too, so that reading it reports why.
+    unreadable: list[OSError] = []
+    for folder, folders, names in os.walk(argument, onerror=unreadable.append):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith(".") and _IN_A_FOLDER.fullmatch(name):
+                yield os.path.normpath(os.path.join(folder, name))
+    yield from (error.filename for error in unreadable)
+
+
+def check(reference: str) -> Iterator[Finding]:
+    """Check a grammar, a JSON Schema, an env file, or each preset that `reference` holds."""
+    path = Path(reference)
+    name = path.name.lower()
+    if name.endswith(".gbnf"):
+        yield from _run(path, lambda: _constraint("grammar_file", reference))
+    elif name.endswith(".json") and _is_schema(path):
+        yield from _run(path, lambda: _constraint("json_schema_file", reference))
+    elif name.endswith(".env") or name.startswith(".env."):
+        yield from _run(path, lambda: Stack(env=tuple(_env_layers(path))))
+    else:
+        yield from _presets(reference)
+
+
+def _run(path: Path, read: Callable[[], Stack]) -> Iterator[Finding]:
+    try:
+        stack = read()
+        notices = Resolver(stack).resolve().notices
+    except ConfigError as error:
+        for problem in error.problems:
+            yield Finding("error", "invalid", _placed(problem, path))
+        return
+    own = _origins(stack.layers[-2])  # The flags' layer, which is empty, is on top of it.
+    for notice in notices:
+        # What a profile inherits and then overrides is worth knowing, but is no slip.
+        inherited = notice.kind == "no_effect" and notice.origin not in own
+        problem = _placed(_as_a_problem(notice), path)
+        if inherited:
+            message = f"in {shown_path(path)}, {problem.message}"
+            problem = problem._replace(message=message, hint=None)
+        is_note = inherited or notice.kind == "info"
+        yield Finding("note" if is_note else "warning", notice.kind, problem)
+
+
+def _origins(layer: Layer) -> set[Origin]:
+    return {entry.origin for entry in (*layer.settings.values(), *layer.limits)}
+
+
+def _profile(reference: str) -> Stack:
+    search = search_of(Environment(os.environ))
+    # A file of that name beats a profile of that name, which --profile would prefer.
+    name = os.path.join(".", reference) if os.path.isfile(reference) else reference
+    return Stack(profiles=tuple(profile_layers([Setting(name, _ARGUMENT)], search)))
+
+
+def _env_layers(path: Path) -> Iterable[Layer]:
+    # The process's variables may fill in ${NAME}, but its own settings are not under test.
+    others = {k: v for k, v in os.environ.items() if not k.upper().startswith("LLMPROF_")}
+    return Environment(others, path).layers()
+
+
+def _constraint(key: str, name: str) -> Stack:
+    builder = LayerBuilder()
+    builder.set(key, name, _ARGUMENT)
+    return _alone(builder.build)
+
+
+def _presets(reference: str) -> Iterator[Finding]:
+    path, readers = Path(reference), []
+    with suppress(ConfigError):  # Reading it as one preset reports the fault.
+        address = split_address(reference, None)
+        path = Path(address.name)
+        if address.section is None and os.path.isfile(path):
+            readers = _sections(path, address.format)
+    for read in readers or [partial(_profile, reference)]:
+        yield from _run(path, read)
+
+
+def _sections(path: Path, format: str | None) -> list[Callable[[], Stack]]:
+    """A reader for each preset, if the file holds several. Naming each would parse it each time."""
+    if not registry.list_sections(path, format):
+        return []
+    source = registry.open_source(path)
+    presets = registry.FORMATS[format or registry.detect(source) or ""].presets(source)
+    return [partial(_alone, read) for read in presets.values()]
+
+
+def _alone(read: Callable[[], Layer]) -> Stack:
+    return Stack(profiles=(read(),))
+
+
+def _is_schema(path: Path) -> bool:
+    if path.name.lower().endswith(".schema.json"):
+        return True
+    try:
+        document: Any = load_json(read_file(path))
+    except ConfigError:
+        return False
+    if not isinstance(document, dict) or not FIELDS.keys().isdisjoint(document):
+        return False
+    return not _SCHEMA_KEYS.isdisjoint(document)
+
+
+def _placed(problem: Problem, path: Path) -> Problem:
+    """A fault of a whole file stands at its start, so that editors and CI can link to it."""
+    if problem.origin is not None and problem.origin.span:
+        return problem
+    origin = Origin.at(Span(shown_path(path), 1)) if os.path.isfile(path) else None
+    return problem._replace(origin=origin)
+
+
+def _as_a_problem(notice: Notice) -> Problem:
+    message = notice.message
+    if notice.origin is not None:  # The place leads the line, so the message need not repeat it.
+        message = message.replace(f" ({notice.origin.short})", "", 1)
+    message, _, advice = message.partition("; ")
+    if notice.kind == "no_effect" and not advice:
+        advice = _no_effect_hint(message.partition(" has no effect: ")[2])
+    return Problem(message, notice.origin, notice.field, advice or _HINTS.get(notice.kind))
+
+
+def _no_effect_hint(reason: str) -> str:
+    if missing := re.fullmatch(r'"(\w+)" is missing from samplers', reason):
+        return f"add {quote(missing[1])} to samplers, or remove this"
+    cause = next((word for word in re.findall(r"\w+", reason) if word in FIELDS), None)
+    return f"change {cause}, or remove this" if cause else "turn one on, or remove this"

@@ -1,0 +1,58 @@
+import json
+
+
+def test_it_compares_what_profiles_resolve_to_not_their_text(llmprof, write):
+    write("a.yaml", "extends: precise\ntemp: .30\ntypical_p: 1\n")
+    result = llmprof("diff", "--exit-code", "a.yaml", "precise", env={"LLMPROF_TOP_K": "x"})
+    assert (result.exit_code, result.stdout) == (
+        0,
+        "a.yaml and precise resolve to the same config.\n",
+    )
+
+
+def test_the_table_has_values_sources_limits_and_chains(llmprof, write):
+    write("a.yaml", "temperature: 0\n")
+    write("b.yaml", "top_k: 0\nlimits: {seed: locked}\n")
+    result = llmprof("diff", "a.yaml", "b.yaml")
+    assert result.exit_code == 0
+    assert result.stdout == (
+        "             a.yaml  b.yaml\n"
+        "temperature  0       0.8     a.yaml:1 → built-in\n"
+        "top_k        40      off     built-in → b.yaml:1; no effect in either\n"
+        "seed limit   none    locked\n"
+        "\n"
+        "a.yaml  greedy\n"
+        "b.yaml  top_p 0.95 → min_p 0.05 → temperature 0.8 → draw\n"
+    )
+    assert llmprof("diff", "--exit-code", "a.yaml", "b.yaml").exit_code == 1
+
+
+def test_another_tools_defaults_show_as_differences(llmprof, write):
+    write("a.yaml", "temperature: 0.5\n")
+    write("Modelfile", "FROM x\nPARAMETER temperature 0.5\n")
+    data = json.loads(llmprof("diff", "a.yaml", "Modelfile", "--format", "json").stdout)
+    assert (data["same"], list(data["fields"])) == (False, ["top_p", "min_p", "repeat_penalty"])
+    assert data["fields"]["top_p"]["a"] == {"value": 0.95, "source": "built-in", "acts": True}
+
+
+def test_long_texts_show_the_lines_that_differ(llmprof, write):
+    start = "grammar: |\n  root ::= greeting greeting greeting greeting\n"
+    write("a.yaml", start + '  greeting ::= "hi"\n')
+    write("b.yaml", start + '  greeting ::= "ho"\n')
+    assert (
+        '\n-greeting ::= "hi"\n+greeting ::= "ho"\n' in llmprof("diff", "a.yaml", "b.yaml").stdout
+    )
+
+
+def test_a_ban_differs_from_a_bias_of_zero(llmprof, write):
+    write("a.yaml", "logit_bias: {5: false}")
+    write("b.yaml", "logit_bias: {5: 0}")
+    assert llmprof("diff", "--exit-code", "a.yaml", "b.yaml").exit_code == 1
+
+
+def test_the_faults_of_both_sides_come_together(llmprof, write):
+    write("a.yaml", "top_p: 2")
+    result = llmprof("diff", "a.yaml", "precize")
+    assert result.exit_code == 2
+    assert "a.yaml:1:8" in result.stderr
+    assert 'error: no profile is called "precize"; did you mean "precise"?' in result.stderr

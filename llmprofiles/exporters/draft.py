@@ -117,6 +117,8 @@ class Draft:
         # These two change nothing after the pick is settled here, but might come before it there.
         idle = {"penalties", "typ_p"}.difference(running)
         idle |= _SWITCHES.keys() - chain.reached(config)
+        if self.config.mirostat:  # It runs the temperature, whatever the list says.
+            idle.discard("temperature")
         for stage in order:
             if stage in idle and chain.is_on(stage, config):
                 self._switch_off(stage)

@@ -9,23 +9,19 @@ from llmprofiles.errors import quote
 from llmprofiles.exporters.draft import Body, Draft
 from llmprofiles.exporters.job import ALWAYS, Export, Job, number_text
 from llmprofiles.frozen import thaw
+from llmprofiles.importers.tools import OLLAMA
 from llmprofiles.model_store import find_model, is_remote, parse_repo
 
-TITLE = "Ollama"
+TITLE = OLLAMA.title
 
-_OPTIONS = {
-    name: name
-    for name in (
-        *("temperature", "top_k", "top_p", "min_p", "typical_p", "repeat_penalty"),
-        *("repeat_last_n", "presence_penalty", "frequency_penalty", "seed", "stop"),
-    )
-} | {"n_predict": "num_predict", "n_keep": "num_keep"}
+_KEYS = {field: key for key, field in OLLAMA.names.items()}
 _LOADING = {
-    "n_ctx": "num_ctx",
+    "n_ctx": _KEYS.pop("n_ctx"),
     "n_batch": "num_batch",
     "n_threads": "num_thread",
     "n_gpu_layers": "num_gpu",
 }
+_OPTIONS = _KEYS | {"n_keep": "num_keep"}
 _ORDER = ("penalties", "top_k", "typ_p", "top_p", "min_p", "temperature")
 _DEFAULT_MODEL = "smollm2:360m"
 _ENDS_A_BLOCK = re.compile(r'"""\s*[\r\n]')

@@ -59,7 +59,7 @@ def profile_text(
     description: str | None = None,
     limits: Iterable[Limit] = (),
     comment: str | None = None,
-    extends: str | None = None,
+    extends: str | list[str] | None = None,
 ) -> str:
     """A profile that sets exactly `values`, which are validated values by field."""
     entries: dict[str, Any] = {"version": VERSION, "description": description, "extends": extends}

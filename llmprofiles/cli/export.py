@@ -1,0 +1,61 @@
+"""`llmprof export`"""
+
+from pathlib import Path
+
+import click
+
+from llmprofiles.cli.options import Inputs, resolving_command
+from llmprofiles.cli.output import print_notices
+from llmprofiles.cli.writing import emit, is_stdout, output_options, refuse_to_replace
+from llmprofiles.errors import ConfigError, Notice, Problem
+from llmprofiles.exporters.job import Job, is_model_file
+from llmprofiles.exporters.registry import TARGETS
+from llmprofiles.files import write_atomically
+from llmprofiles.model_store import is_remote
+from llmprofiles.resolution import Resolution
+from llmprofiles.resolver import Resolver
+
+_LOSSES = ("unsupported", "unknown_key")
+
+
+@resolving_command("export")
+@click.option(
+    "--to",
+    "target",
+    type=click.Choice(list(TARGETS), case_sensitive=False),
+    required=True,
+    help="The tool or format to write for.",
+)
+@click.option("--strict", is_flag=True, help="Fails if a setting or a limit would be lost.")
+@output_options
+def command(inputs: Inputs, target: str, strict: bool, output: Path | None, force: bool) -> None:
+    """Write the config for another tool, and say what that tool cannot express."""
+    stack = inputs.stack()
+    resolution = Resolver(stack).resolve(inputs.request())
+    output = None if is_stdout(output) else output
+    job = Job(
+        resolution,
+        description=stack.profiles[-1].description if stack.profiles else None,
+        output=output,
+        sources=(path for layer in stack.layers for path in layer.files),
+        state_all=not inputs.model_defaults,
+    )
+    text, found, side_files = TARGETS[target](job)
+    notices = [*_own_notices(resolution), *found]
+    if strict and (losses := [notice for notice in notices if notice.kind in _LOSSES]):
+        hint = "change it, or export without --strict"
+        raise ConfigError(*(Problem(loss.message, None, loss.field, hint) for loss in losses))
+    for path in filter(None, (output, *side_files)):
+        refuse_to_replace(path, force)
+    for path, content in side_files.items():  # First, so the output never names a missing file.
+        write_atomically(path, content)
+        notices.append(Notice("info", None, f"{path} is written too, and the export names it"))
+    emit(text, output, force)
+    print_notices(notices)
+
+
+def _own_notices(resolution: Resolution) -> list[Notice]:
+    """A name such as `llama3.2` is the target's name for a model, and so no missing file."""
+    model = resolution.runtime.model
+    is_ours = is_model_file(model) or is_remote(model)
+    return [notice for notice in resolution.notices if is_ours or notice.field != "model"]

@@ -1,0 +1,130 @@
+"""OpenAI's and vLLM's bodies. The real client says which keys and types OpenAI takes."""
+
+import inspect
+import json
+
+import pytest
+from hypothesis import given, settings
+from openai.resources import Completions as TextCompletions
+from openai.resources.chat import Completions
+from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from pydantic import TypeAdapter
+
+from llmprofiles import Resolver
+from llmprofiles.exporters.openai import openai_body
+from llmprofiles.exporters.vllm import vllm_body
+from llmprofiles.fields import SAMPLING
+from tests.exporters import strategies
+
+CLOSED = {
+    "type": "object",
+    "properties": {"a": {"type": "integer"}},
+    "required": ["a"],
+    "additionalProperties": False,
+}
+
+
+def config_of(**values):
+    return Resolver.load(env={}, cli=values).resolve().config
+
+
+def lost(body):
+    return {gap.field for gap in body.gaps}
+
+
+@pytest.fixture(scope="module")
+def chat_parameters():
+    return TypeAdapter(CompletionCreateParamsNonStreaming)
+
+
+@settings(max_examples=60)
+@given(values=strategies.settings())
+def test_any_config_gives_a_body_that_the_real_client_takes(chat_parameters, values):
+    config = config_of(**values)
+    chat = openai_body(config, SAMPLING).values | {"model": "m", "messages": []}
+    inspect.signature(Completions.create).bind(None, **chat)
+    chat_parameters.validate_python(chat, strict=True)
+    text = openai_body(config, SAMPLING, chat=False).values
+    inspect.signature(TextCompletions.create).bind(None, model="m", prompt="", **text)
+
+
+@pytest.mark.parametrize("to_body", [openai_body, vllm_body])
+@settings(max_examples=60)
+@given(values=strategies.settings())
+def test_a_value_that_acts_is_sent_or_reported(to_body, values):
+    ours = Resolver.load(env={}, cli=values).resolve()
+    body = to_body(ours.config, SAMPLING)
+    sent = body.values | body.values.get("structured_outputs", {})
+    sent.pop("structured_outputs", None)
+    theirs = Resolver.load(env={}).resolve(sent)
+    if "mirostat" in lost(body):  # Other stages run in its place.
+        return
+    settled = ("temperature", "top_k", "top_p", "min_p") if ours.chain[-1] == "greedy" else ()
+    assert not settled or theirs.chain[-1] == "greedy" or lost(body) & {"typical_p", "min_keep"}
+    for field in values.keys() & SAMPLING.keys() - lost(body) - {"samplers", *settled}:
+        only_tunes = SAMPLING[field].off is None and SAMPLING[field].stage
+        if ours.effect(field).acts and not only_tunes:
+            assert theirs.value(field) == ours.value(field), field
+
+
+def test_the_export_is_a_chat_body_with_the_defaults_that_differ(export):
+    result = export("openai", "--model", "gpt-4o", n_predict=50, n_probs=3, logit_bias=[[7, False]])
+    assert json.loads(result.stdout) == {
+        "model": "gpt-4o",
+        "temperature": 0.8,
+        "top_p": 0.95,
+        "max_completion_tokens": 50,
+        "logprobs": True,
+        "top_logprobs": 3,
+        "logit_bias": {"7": -100},
+    }
+    assert [line.split()[1] for line in result.stderr.splitlines()] == ["top_k", "min_p"]
+
+
+def test_vllm_gets_its_own_keys(export):
+    grammar = 'root ::= "a"'
+    result = export("vllm", repeat_penalty=1.1, repeat_last_n=-1, grammar=grammar, temperature=1)
+    assert json.loads(result.stdout) == {
+        "temperature": 1,
+        "top_k": 40,
+        "top_p": 0.95,
+        "min_p": 0.05,
+        "repetition_penalty": 1.1,
+        "structured_outputs": {"grammar": grammar},
+    }
+    assert "vLLM runs penalties → min_p → top_k → top_p, not" in result.stderr
+
+
+def test_values_out_of_the_range_are_brought_in_and_reported():
+    values = {"temperature": 3, "presence_penalty": -5, "stop": list("abcde"), "n_predict": 0}
+    body = openai_body(config_of(**values), values)
+    expected = {"temperature": 2, "presence_penalty": -2, "stop": list("abcd")}
+    assert body.values == expected | {"max_completion_tokens": 1}
+    assert lost(body) == values.keys()
+
+
+@pytest.mark.parametrize(
+    ("to_body", "values"), [(openai_body, {"top_k": 1}), (vllm_body, {"top_p": 0})]
+)
+def test_a_greedy_pick_that_cannot_be_spelt_becomes_temperature_0(to_body, values):
+    assert to_body(config_of(**values), values) == ({"temperature": 0}, ())
+
+
+def test_a_stage_that_does_not_run_is_sent_as_off():
+    body = vllm_body(config_of(samplers=["top_k"], presence_penalty=1), ["samplers"])
+    assert body == ({"presence_penalty": 0, "temperature": 1, "min_p": 0, "top_p": 1}, ())
+
+
+def test_only_a_schema_that_openai_enforces_goes_unreported():
+    def sent(schema):
+        body = openai_body(config_of(json_schema=schema), ["json_schema"])
+        return body.values["response_format"], lost(body)
+
+    strict = {"name": "output", "schema": CLOSED, "strict": True}
+    assert sent(CLOSED) == ({"type": "json_schema", "json_schema": strict}, set())
+    assert sent({"type": "object"}) == ({"type": "json_object"}, set())
+    assert sent(CLOSED | {"properties": {"a": {"type": "object"}}})[1] == {"json_schema"}
+
+
+def test_a_text_completion_is_not_left_at_its_16_tokens():
+    assert vllm_body(config_of(), ["n_predict"], chat=False).values == {"max_tokens": None}

@@ -138,7 +138,7 @@ def _has_a_value(preset: Preset, option: Option) -> bool:
         preset.fail(f"{entry.key} has no value", entry.origin, option.field, "put one after it")
     elif not option.known:
         preset.unsupported(entry, f"its value, {quote(entry.value)}, is only known at run time")
-    elif not entry.value:
+    elif not entry.value and option.field != "samplers":  # No stages is an order too.
         preset.notice(
             "unset", option.field, f"{entry.label} is blank, so it sets nothing", entry.origin
         )

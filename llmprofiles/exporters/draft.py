@@ -18,6 +18,7 @@ _SWITCHES = {
     stage: {n: s.off for n, s in SAMPLING.items() if s.stage == stage and s.off is not None}
     for stage in DEFAULTS["samplers"]
 }
+_ADVICE = {"system_prompt": "send it as the first message of each chat"}
 _WINDOWS = ("repeat_last_n", "dry_penalty_last_n")
 _IN_EITHER_ORDER = ({"top_k", "temperature"}, {"top_k", "min_p"})
 
@@ -80,7 +81,7 @@ class Draft:
     def keep(self, supported: Collection[str]) -> None:
         reason = f"{self.target} has no such setting"
         for field in [field for field in self.values if field not in supported]:
-            self.drop(field, reason)
+            self.drop(field, _ADVICE.get(field, reason))
 
     def clamp(self, field: str, low: float, high: float) -> None:
         if field in self.values and not low <= (value := self.values[field]) <= high:
@@ -99,12 +100,12 @@ class Draft:
             if self.values.get(field) == -1:
                 self.values[field] = n_ctx or LONG_WINDOW
 
-    def no_window(self) -> None:
-        """For a target whose penalties see all of the text."""
+    def no_window(self, supported: Collection[str]) -> None:
+        """For a target whose penalties, those in `supported`, see all of the text."""
         window = self.values.pop("repeat_last_n", -1)
         if self.config.repeat_last_n == 0:
             self._switch_off("penalties")
-        elif window != -1:
+        elif window != -1 and any(self.acts(f) for f in _SWITCHES["penalties"] if f in supported):
             self.gap("repeat_last_n", f"{self.target} has no window for its penalties")
 
     def fixed_order(self, order: Sequence[str], *, order_known: bool = True) -> None:

@@ -19,7 +19,7 @@ def export(job: Job) -> Export:
     values = draft.values
     values.pop("model", None)  # The file belongs in the model's own folder.
     draft.fixed_order(_ORDER)
-    draft.no_window()
+    draft.no_window(_KEYS)
     draft.drop("seed", "the file cannot hold one; call transformers.set_seed")
     draft.at_least_one_token()
     draft.clamp("typical_p", _LEAST_MASS, 1)

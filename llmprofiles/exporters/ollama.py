@@ -23,6 +23,8 @@ _LOADING = {
 }
 _OPTIONS = _KEYS | {"n_keep": "num_keep"}
 _ORDER = ("penalties", "top_k", "typ_p", "top_p", "min_p", "temperature")
+# The model in FROM hands down its own parameters.
+_ALWAYS = (*ALWAYS, "presence_penalty", "frequency_penalty", "samplers", "n_ctx")
 _DEFAULT_MODEL = "smollm2:360m"
 _ENDS_A_BLOCK = re.compile(r'"""\s*[\r\n]')
 
@@ -43,11 +45,12 @@ def ollama_body(config: SamplingConfig, fields: Collection[str], *, n_ctx: int) 
 
 
 def export(job: Job) -> Export:
-    draft = job.draft(TITLE, (*ALWAYS, "samplers", "n_ctx"))
+    draft = job.draft(TITLE, _ALWAYS)
     values = draft.values
     draft.drop("json_schema", "a Modelfile cannot hold one; send it as a request's format")
     draft.drop("n_probs", "a Modelfile cannot hold it; send top_logprobs with each request")
     draft.drop("chat_template", "a Modelfile's template is written in Go's syntax, not Jinja")
+    draft.drop("context_shift", "Ollama decides by itself when to shift")
     if values["n_ctx"] == 0:
         draft.drop("n_ctx", "Ollama needs a size, and picks its own without one")
     _fit(draft, {*_OPTIONS, *_LOADING, "model", "system_prompt"})

@@ -51,7 +51,7 @@ def _body(draft: Draft, chat: bool) -> dict[str, Any]:
 
 def common_body(draft: Draft, supported: Collection[str], chat: bool) -> dict[str, Any]:
     """The body as OpenAI, and the servers that copy its API, all take it."""
-    draft.no_window()
+    draft.no_window(supported)
     draft.keep(supported)
     draft.at_least_one_token()
     draft.clamp("temperature", 0, 2)

@@ -60,7 +60,7 @@ def assert_runs_our_values(reply, config, but=NOT_BY_FLAG):
     for field in shown:
         expected = ours[field]
         assert used[field] == (pytest.approx(expected) if type(expected) is float else expected)
-    assert reply["content"][0] == '"' and reply["content"][3:5] == "\\\n"
+    assert re.match(r'"[a-c]{2}\\\n', reply["content"])
 
 
 def resolved_config():

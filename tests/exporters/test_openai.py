@@ -64,7 +64,8 @@ def test_a_value_that_acts_is_sent_or_reported(to_body, values):
     for field in values.keys() & SAMPLING.keys() - lost(body) - {"samplers", *settled}:
         only_tunes = SAMPLING[field].off is None and SAMPLING[field].stage
         if ours.effect(field).acts and not only_tunes:
-            assert theirs.value(field) == ours.value(field), field
+            # An empty schema in a response_format is read as any object.
+            assert theirs.value(field) == ours.value(field) or ours.value(field) == {}, field
 
 
 def test_the_export_is_a_chat_body_with_the_defaults_that_differ(export):

@@ -87,13 +87,14 @@ def test_another_tools_file_comes_back_with_all_that_acts(export, target, values
     name = "out.ini" if target == "llama-ini" else "out"
     lost = reported(export(target, "-o", name, "--force", **values))
     ours, theirs = resolve("source.json"), resolve(f"{FOREIGN[target]}:{name}")
-    is_greedy = ours.chain[-1] == "greedy"
+    # Without its dynamic range or its mirostat, what is left may be greedy too.
+    is_greedy = "greedy" in ours.chain or ("greedy" in theirs.chain and bool(lost))
     for field in differences(ours, theirs) - lost - {"samplers"}:
         if field == "logit_bias":
             assert sums(theirs.config.logit_bias) == sums(ours.config.logit_bias)
         elif field == "n_ctx" and target == "hf":
             assert ours.config.n_predict == -1  # It is written as max_length.
-        elif not (is_greedy and field in ("top_k", "top_p", "min_p")):
+        elif not (is_greedy and field in ("top_k", "top_p", "min_p", "typical_p")):
             # A stage that is lost takes with it the defaults that only tune it.
             tunes = field in SAMPLING and SAMPLING[field].off is None and SAMPLING[field].stage
             stage_is_lost = tunes and not theirs.effect(field).acts and lost

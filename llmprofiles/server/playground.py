@@ -47,12 +47,13 @@ _HEADERS = {
 
 def _post(summary: str, media_type: str, **keys: Any) -> dict[str, Any]:
     schema = {"allOf": [{"$ref": "#/components/schemas/Request"}, {"properties": keys}]}
+    failure = {"schema": {"$ref": "#/components/schemas/Error"}}
     operation = {
         "summary": summary,
         "requestBody": {"required": True, "content": {"application/json": {"schema": schema}}},
         "responses": {
             "200": {"description": summary, "content": {media_type: {}}},
-            "default": {"description": "An error, in OpenAI's shape."},
+            "default": {"description": "A failure.", "content": {"application/json": failure}},
         },
     }
     return {"post": operation}

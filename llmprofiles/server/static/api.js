@@ -48,7 +48,11 @@ async function send(path, body, signal) {
   const reply = await reaching(() => fetch(path, { headers, signal, cache: "no-store", ...post }));
   if (reply.ok) return reply;
   const { error } = await reply.json().catch(() => ({}));
-  throw new Failure(reply.status, error?.message ?? `The server answered with status ${reply.status}.`, error?.param);
+  throw new Failure(
+    reply.status,
+    error?.message ?? `The server answered with status ${reply.status}.`,
+    error?.param,
+  );
 }
 
 export async function text(path, body) {

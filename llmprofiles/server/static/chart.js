@@ -1,33 +1,93 @@
 // The chart: a row for each likely token, a column for each stage, and a bar for each chance.
 
-import { byId, el, fill, keepingFocus, say } from "./dom.js";
-import { count, percent, tokenText } from "./format.js";
+import { byId, el, patch, say } from "./dom.js";
+import { count, grouped, percent, tokenText } from "./format.js";
+
+// In pixels: the tokens' own column, and the least in which a stage's figures and bars are legible.
+const TOKEN_WIDTH = 104;
+const STAGE_WIDTH = 112;
+const LETTER_WIDTH = 7;
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-/** Draws a reply of /preview. `take(text)` is called with a token that the person picks. */
-export function drawChart(preview, take) {
+let redraw = () => {};
+addEventListener("resize", () => redraw());
+
+/** Calls `take(text)` with each token that the person picks. */
+export function onToken(take) {
+  byId("chart").addEventListener(
+    "click",
+    ({ target }) => target.matches(".token") && take(target.value),
+  );
+}
+
+/** Draws a reply of /preview. */
+export function drawChart(preview) {
+  redraw = () => drawChart(preview);
   // A plain draw changes nothing, and its column would only repeat the one before.
   const stages = preview.stages
     .filter((stage) => stage.name !== "dist" || stage.changed)
-    .map((stage) => ({ ...stage, rest: restOf(stage) }));
+    .map((stage, index, all) => ({
+      ...stage,
+      rest: restOf(stage),
+      deed: deedOf(stage, all[index - 1]),
+    }));
+  const [model, final] = [stages[0], stages.at(-1)];
+  const width = byId("chart").clientWidth;
+  // Where the columns do not fit, the stages become a list above a table of the first and the last.
+  const fits = stages.length <= 2 || TOKEN_WIDTH + stages.length * STAGE_WIDTH <= width;
+  const parts = fits
+    ? table(preview.candidates, stages, heading)
+    : [stageList(stages, width), table(preview.candidates, [model, final], shortHeading)];
+  patch(byId("chart"), parts);
+  say(byId("summary"), summary(model, final));
+  const notes = stages
+    .filter((stage) => stage.note)
+    .map((stage) => `${stage.label}: ${stage.note}`);
+  notes.push(...preview.notices.map((notice) => notice.message));
+  patch(
+    byId("chart-notes"),
+    notes.map((note) => el("li", {}, note)),
+  );
+  patch(
+    byId("strip"),
+    strip(final, width),
+    el("p", {}, `${count(final.kept, "token")} can come next`),
+  );
+}
+
+function table(candidates, stages, headingOf) {
   // Headroom keeps the scale, and so the model's own bars, still while a slider moves.
   const longest = Math.max(...stages.flatMap((stage) => [...stage.probs, stage.rest.prob]));
   const scale = Math.min(1, Math.max(longest, 1.4 * stages[0].probs[0]));
-  const rows = preview.candidates.map((token, index) => tokenRow(token, index, stages, scale, take));
-  const heads = stages.map((stage, index) => heading(stage, stages[index - 1]));
-  const table = el(
+  const rows = candidates.map((token, index) => tokenRow(token, index, stages, scale));
+  const heads = stages.map((stage) => el("th", { scope: "col" }, headingOf(stage)));
+  return el(
     "table",
-    { "--stages": stages.length, class: stages.length > 3 ? "crowded" : null },
+    {},
     el("thead", {}, el("tr", {}, el("td"), heads)),
     el("tbody", {}, rows, restRow(stages, scale)),
   );
-  keepingFocus(byId("chart"), () => fill(byId("chart"), table));
-  say(byId("summary"), summary(preview.candidates, stages));
-  const notes = stages.filter((stage) => stage.note).map((stage) => `${stage.label}: ${stage.note}`);
-  notes.push(...preview.notices.map((notice) => notice.message));
-  fill(byId("chart-notes"), notes.map((note) => el("li", {}, note)));
-  drawStrip(stages.at(-1));
+}
+
+function stageList(stages, width) {
+  const items = stages.map((stage) =>
+    el("li", {}, heading(stage), strip(stage, width - STAGE_WIDTH)),
+  );
+  return el("ol", { class: "stages" }, items);
+}
+
+/** A stage's chances in one line. The grey end stands for the tokens that have no row. */
+function strip({ top }, width) {
+  const parts = top.map(({ text, prob }) => {
+    const label = tokenText(text);
+    return el(
+      "span",
+      { "--share": prob },
+      prob * width > (label.length + 1) * LETTER_WIDTH && label,
+    );
+  });
+  return el("div", { class: "strip", "aria-hidden": "true" }, parts);
 }
 
 /** The surviving tokens that have no row of their own. */
@@ -36,33 +96,47 @@ function restOf(stage) {
   return { tokens, prob: tokens ? Math.max(1 - sum(stage.probs), Number.MIN_VALUE) : 0 };
 }
 
-function heading(stage, before) {
-  return el(
-    "th",
-    { scope: "col", title: stage.label },
-    el("span", { class: "stage" }, stage.label),
-    el("span", { class: "kept" }, stage.kept.toLocaleString("en"), el("small", {}, stage.kept === 1 ? " token" : " tokens")),
-    el("span", { class: stage.cut > 0 ? "deed cuts" : "deed" }, deed(stage, before)),
-    el("span", { class: "bits" }, `${stage.entropy.toFixed(1)} bits`),
-  );
+function heading({ label, kept, cut, deed, entropy }) {
+  return [
+    el("span", { class: "stage" }, label),
+    el(
+      "span",
+      { class: "kept" },
+      grouped(kept),
+      el("small", {}, kept === 1 ? " token" : " tokens"),
+    ),
+    deed && el("span", { class: cut > 0 ? "deed cuts" : "deed" }, deed),
+    el("span", { class: "bits" }, `${deed ? "" : "entropy "}${entropy.toFixed(1)} bits`),
+  ];
 }
 
-function deed(stage, before) {
-  if (!before) return "unchanged";
+const shortHeading = ({ deed }) => (deed ? "after all stages" : "the model");
+
+function deedOf(stage, before) {
+  if (!before) return null;
   if (stage.cut > 0) return `cuts ${percent(stage.cut)}`;
   if (!stage.changed) return "idle here";
   if (stage.name !== "temperature") return "reweighs";
   return stage.entropy > before.entropy ? "flattens" : "sharpens";
 }
 
-function tokenRow({ text }, index, stages, scale, take) {
+function tokenRow({ text }, index, stages, scale) {
   const chances = stages.map((stage) => stage.probs[index]);
   // Neither the end of the text nor a part of a character can be typed into a prompt.
   const whole = text !== "" && !text.includes("\ufffd");
-  const attributes = { type: "button", class: "token", "data-key": index, onclick: () => take(text) };
-  const token = el("button", { ...attributes, disabled: !whole, title: `Continue with ${JSON.stringify(text)}` }, tokenText(text));
+  const attributes = { type: "button", class: "token", value: text };
+  const token = el(
+    "button",
+    { ...attributes, disabled: !whole, title: `Continue with ${JSON.stringify(text)}` },
+    tokenText(text),
+  );
   const cells = chances.map((chance, at) => cell(chance, chances[at - 1], scale, chance === 0));
-  return el("tr", { class: chances.at(-1) ? null : "gone" }, el("th", { scope: "row" }, token), cells);
+  return el(
+    "tr",
+    { class: chances.at(-1) ? null : "gone" },
+    el("th", { scope: "row" }, token),
+    cells,
+  );
 }
 
 function restRow(stages, scale) {
@@ -83,21 +157,18 @@ function cell(chance, before, scale, wasCut) {
     chance > 0 && el("span", { class: "bar", "--share": chance / scale }),
     !lost && before > 0 && el("span", { class: "before", "--share": before / scale }),
   );
-  const figure = el("span", { class: chance ? "figure" : "figure cuts" }, chance ? percent(chance) : "cut");
+  const figure = el(
+    "span",
+    { class: chance ? "figure" : "figure cuts" },
+    chance ? percent(chance) : "cut",
+  );
   return el("td", {}, el("div", { class: "cell" }, figure, track));
 }
 
-function summary(candidates, stages) {
-  const [model, final] = [stages[0], stages.at(-1)];
-  const reach = `${final.kept.toLocaleString("en")} of ${count(model.kept, "token")} can come next.`;
-  const favourite = `The model's favourite, “${tokenText(candidates[0].text)}”,`;
-  const [from, to] = [percent(model.probs[0]), percent(final.probs[0])];
-  if (!final.probs[0]) return `${reach} ${favourite} is ruled out.`;
-  return `${reach} ${favourite} ${from === to ? `stays at ${to}` : `goes from ${from} to ${to}`}.`;
-}
-
-/** The final chances in one line, which stays in sight above the sliders on a narrow screen. */
-function drawStrip(final) {
-  const parts = final.top.map(({ text, prob }) => el("span", { "--share": prob }, prob > 0.08 && tokenText(text)));
-  fill(byId("strip"), el("div", {}, parts), el("p", {}, `${count(final.kept, "token")} can come next`));
+function summary(model, final) {
+  const named = ({ text, prob }) => `“${tokenText(text)}” at ${percent(prob)}`;
+  const reach = `${grouped(final.kept)} of ${count(model.kept, "token")} can come next`;
+  if (final.kept === 1) return `${reach}: “${tokenText(final.top[0].text)}”.`;
+  if (final.kept > final.top.length) return `${reach}, led by ${named(final.top[0])}.`;
+  return `${reach}, from ${named(final.top[0])} down to ${named(final.top.at(-1))}.`;
 }

@@ -12,7 +12,8 @@ function parsed(text) {
 const number = {
   show: (value) => String(value ?? ""),
   // Longer digits, such as a 64-bit seed, would be rounded here.
-  read: (text) => (/^\s*-?(\d+\.?\d*|\.\d+)\s*$/.test(text) && text.length < 16 ? Number(text) : text),
+  read: (text) =>
+    /^\s*-?(\d+\.?\d*|\.\d+)\s*$/.test(text) && text.length < 16 ? Number(text) : text,
 };
 
 const ESCAPES = { "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t" };
@@ -39,7 +40,8 @@ const CODECS = {
   grammar: { hint: 'root ::= "yes" | "no"', show: (text) => text || "", read: (text) => text },
   schema: {
     hint: '{"type": "object"}',
-    show: (value) => (value ? JSON.stringify(typeof value === "string" ? parsed(value) : value, null, 2) : ""),
+    show: (value) =>
+      value ? JSON.stringify(typeof value === "string" ? parsed(value) : value, null, 2) : "",
     read: (text) => text, // As an object, keys that look like numbers would change places.
   },
   biases: {

@@ -22,7 +22,10 @@ export function report(error) {
 
 function showOutage({ status, message }) {
   const advice = status === 0 ? " Check that llmprof serve is running." : "";
-  say(byId("outage"), `${sentence(message)}${advice} The page keeps trying, and keeps your changes.`);
+  say(
+    byId("outage"),
+    `${sentence(message)}${advice} The page keeps trying, and keeps your changes.`,
+  );
   loaded = null;
 }
 
@@ -39,7 +42,11 @@ export function connect(fetchProps, load) {
   const check = latest(async () => {
     try {
       const { config } = await api.json("health");
-      say(byId("degraded"), config.error && `An edited profile is broken, so the last good settings hold: ${config.error}`);
+      say(
+        byId("degraded"),
+        config.error &&
+          `An edited profile is broken, so the last good settings hold: ${config.error}`,
+      );
       // A quick restart, or a change in an upstream, leaves the version as it was.
       const props = await fetchProps();
       const current = JSON.stringify([config.version, props]);

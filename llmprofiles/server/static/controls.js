@@ -54,19 +54,24 @@ function numberControl(field, change) {
       change(slider.valueAsNumber);
     },
   });
-  const span = { ...field.slider };
+  let reach = 0;
   function showBoth(state) {
     show(state);
     const known = typeof state.value === "number";
     const value = known ? state.value : (state.base ?? field.default);
     // The track grows to hold a value past its usual end. It shrinks back only at rest.
-    if (document.activeElement !== slider) span.max = Math.max(field.slider.max, field.slider.stretches ? value : 0);
-    const min = Math.max(span.min, state.limit?.min ?? -Infinity);
-    const max = Math.max(min, Math.min(span.max, state.limit?.max ?? Infinity));
+    if (document.activeElement !== slider) reach = value;
+    const { min, max } = ends(field.slider, state.limit ?? {}, reach);
     Object.assign(slider, { min, max, value, disabled: Boolean(state.limit?.locked) });
     slider.style.setProperty("--at", (slider.valueAsNumber - min) / (max - min || 1));
   }
   return { head: box, body: slider, show: showBoth };
+}
+
+function ends(usual, limit, reach) {
+  const min = Math.max(usual.min, limit.min ?? -Infinity);
+  const open = usual.stretches ? Math.max(usual.max, reach, 2 * min) : usual.max;
+  return { min, max: limit.max ?? open };
 }
 
 function textControl(field, change) {
@@ -86,12 +91,17 @@ function textControl(field, change) {
     none.checked = isEmpty(state.value) && !isEmpty(state.base);
     none.disabled = box.readOnly;
     box.disabled = none.checked;
+    if (none.checked) box.placeholder = "";
   }
   return { head, body: box, show: showBoth };
 }
 
 function switchControl(field, change) {
-  const box = el("input", { ...named(field), type: "checkbox", onchange: () => change(box.checked) });
+  const box = el("input", {
+    ...named(field),
+    type: "checkbox",
+    onchange: () => change(box.checked),
+  });
   function show({ value, limit }) {
     box.checked = value === true;
     box.indeterminate = value === undefined;
@@ -101,8 +111,14 @@ function switchControl(field, change) {
 }
 
 function choiceControl(field, { allowed }, change) {
-  const select = el("select", { ...named(field), onchange: () => change(allowed[select.selectedIndex]) });
-  fill(select, allowed.map((choice) => el("option", {}, brief(choice, 40))));
+  const select = el("select", {
+    ...named(field),
+    onchange: () => change(allowed[select.selectedIndex]),
+  });
+  fill(
+    select,
+    allowed.map((choice) => el("option", {}, brief(choice, 40))),
+  );
   function show({ value }) {
     select.selectedIndex = allowed.findIndex((choice) => same(field, choice, value ?? null));
   }

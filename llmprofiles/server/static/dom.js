@@ -21,10 +21,40 @@ export function fill(node, ...children) {
   return node;
 }
 
+/**
+ * As `fill`, but keeps the nodes that are there and changes only what differs, which the browser
+ * lays out and paints sooner. Listeners are not carried over, so they belong on `node` itself.
+ */
+export function patch(node, ...children) {
+  const fresh = children.flat().filter(present);
+  const old = [...node.childNodes];
+  old.slice(fresh.length).forEach((child) => child.remove());
+  fresh.forEach((wanted, index) => {
+    const child = old[index];
+    if (!child) node.append(wanted);
+    else if (child.nodeName !== wanted.nodeName) child.replaceWith(wanted);
+    else if (child.isEqualNode(wanted)) return;
+    else if (child instanceof Text) child.data = wanted.data;
+    else patch(copyAttributes(wanted, child), [...wanted.childNodes]);
+  });
+}
+
+function copyAttributes(from, to) {
+  for (const name of new Set([...from.getAttributeNames(), ...to.getAttributeNames()])) {
+    const value = from.getAttribute(name);
+    if (value === to.getAttribute(name)) continue;
+    if (value === null) to.removeAttribute(name);
+    // The page's policy refuses a style attribute, but not the style object.
+    else if (name === "style") to.style.cssText = value;
+    else to.setAttribute(name, value);
+  }
+  return to;
+}
+
 /** Shows `text` in `node`, or hides the node. Unchanged text is left, or it would be read aloud again. */
 export function say(node, text) {
   if (node.textContent !== (text || "")) node.textContent = text || "";
-  node.hidden = !text;
+  node.toggleAttribute("hidden", !text);
 }
 
 /** Runs `rebuild`, then gives the focus back to the element with the same `data-key`. */
@@ -32,8 +62,7 @@ export function keepingFocus(parent, rebuild) {
   const key = parent.contains(document.activeElement) && document.activeElement.dataset.key;
   rebuild();
   if (!key) return;
-  const keyed = [...parent.querySelectorAll("[data-key]")];
-  (keyed.find((node) => node.dataset.key === key) ?? keyed[0])?.focus({ preventScroll: true });
+  parent.querySelector(`[data-key="${CSS.escape(key)}"]`)?.focus({ preventScroll: true });
 }
 
 export function saveFile(name, text) {

@@ -7,6 +7,7 @@ import { brief, limitText, sentence } from "./format.js";
 export class FieldRow {
   #control;
   #builtFor;
+  #shown;
   #head = el("div", { class: "field-input" });
   #body = el("div");
   #effect = el("span", { class: "effect" });
@@ -24,7 +25,11 @@ export class FieldRow {
       settings.set(field, undefined);
       this.node.querySelector("input, select, textarea").focus({ preventScroll: true });
     };
-    this.#undo = el("button", { type: "button", class: "link", "aria-label": `Reset ${name}`, onclick }, "reset");
+    this.#undo = el(
+      "button",
+      { type: "button", class: "link", "aria-label": `Reset ${name}`, onclick },
+      "reset",
+    );
     const label = el("label", { for: `field-${name}` }, name);
     const facts = el("p", { class: "facts" }, this.#effect, this.#origin, this.#limit, this.#undo);
     const help = el("p", { class: "help" }, field.help);
@@ -40,6 +45,10 @@ export class FieldRow {
   show() {
     const { field, settings } = this;
     const state = settings.stateOf(field.name);
+    // A slider's move changes a row or two, and the chart should not wait for all the others.
+    const wanted = JSON.stringify(state);
+    if (wanted === this.#shown) return;
+    this.#shown = wanted;
     this.#build(state.limit);
     this.#control.show(state);
     const effect = state.error ? "refused" : (state.result?.effect ?? "");
@@ -66,6 +75,10 @@ export class FieldRow {
 }
 
 function noteOn({ differs, value, notices, reason }) {
-  const parts = [differs && `Runs as ${brief(value)}`, ...notices, reason && `No effect: ${reason}`];
+  const parts = [
+    differs && `Runs as ${brief(value)}`,
+    ...notices,
+    reason && `No effect: ${reason}`,
+  ];
   return parts.filter(Boolean).map(sentence).join(" ");
 }

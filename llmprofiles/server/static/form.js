@@ -1,6 +1,6 @@
 // The settings panel. Each group shows the fields in use, and keeps the rest one click away.
 
-import { byId, el, fill, say } from "./dom.js";
+import { byId, el, fill, patch, say } from "./dom.js";
 import { FieldRow } from "./field.js";
 import { count } from "./format.js";
 
@@ -18,15 +18,25 @@ class Group {
     this.more = el("button", { type: "button", class: "more", onclick });
     const heading = el("h3", { id: `group-${name}` }, name);
     const nodes = this.rows.map((row) => row.node);
-    this.node = el("div", { class: "group", role: "group", "aria-labelledby": heading.id }, heading, nodes, this.more);
+    this.node = el(
+      "div",
+      { class: "group", role: "group", "aria-labelledby": heading.id },
+      heading,
+      nodes,
+      this.more,
+    );
   }
 
   arrange(query) {
     for (const row of this.rows) {
       const { name, help, aliases, prominent } = row.field;
       if (prominent || this.settings.isInUse(name)) this.#inUse.add(row);
-      const matches = [name, ...aliases, help].join(" ").toLowerCase().replaceAll("-", "_").includes(query);
-      row.node.hidden = query ? !matches : !(this.#open || this.#inUse.has(row));
+      const matches = [name, ...aliases, help]
+        .join(" ")
+        .toLowerCase()
+        .replaceAll("-", "_")
+        .includes(query);
+      row.node.toggleAttribute("hidden", query ? !matches : !(this.#open || this.#inUse.has(row)));
     }
     const rest = this.rows.filter((row) => !this.#inUse.has(row)).map((row) => row.field.name);
     const label = this.#open ? "Show fewer" : `${rest.length} more: ${rest.join(", ")}`;
@@ -36,10 +46,22 @@ class Group {
   }
 }
 
+function chainText({ chain, fields, resolved }) {
+  if (!chain) return "";
+  const text = chain.map((stage) => (stage === "dist" ? "draw" : stage)).join(" → ");
+  const binding = [...fields.values()].find(
+    ({ name, kind }) => ["grammar", "schema"].includes(kind) && resolved.effects[name].acts,
+  );
+  return binding ? `${text}, within the ${binding.name}` : text;
+}
+
 /** Builds the panel, and returns the function that brings it up to date. */
 export function buildForm(groupsOfFields, settings) {
   const groups = groupsOfFields.map((group) => new Group(group, settings));
-  fill(byId("groups"), groups.map((group) => group.node));
+  fill(
+    byId("groups"),
+    groups.map((group) => group.node),
+  );
 
   function arrange() {
     const query = byId("find").value.trim().toLowerCase().replaceAll("-", "_");
@@ -58,7 +80,10 @@ export function buildForm(groupsOfFields, settings) {
     arrange();
     const changes = Object.keys(settings.edits).length;
     say(byId("reset"), changes > 0 && `Reset ${count(changes, "change")}`);
-    say(byId("chain"), settings.chain?.map((stage) => (stage === "dist" ? "draw" : stage)).join(" → "));
-    fill(byId("notices"), settings.otherNotices().map((message) => el("li", {}, message)));
+    say(byId("chain"), chainText(settings));
+    patch(
+      byId("notices"),
+      settings.otherNotices().map((message) => el("li", {}, message)),
+    );
   };
 }

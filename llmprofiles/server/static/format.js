@@ -1,6 +1,8 @@
 // Numbers, tokens and limits in words.
 
-export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+export const grouped = new Intl.NumberFormat("en").format;
+
+export const count = (n, noun) => `${grouped(n)} ${noun}${n === 1 ? "" : "s"}`;
 
 export const sentence = (text) => `${text.replace(/\.$/, "")}.`;
 

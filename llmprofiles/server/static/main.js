@@ -1,26 +1,28 @@
 // Wires the parts together.
 
 import * as api from "./api.js";
-import { drawChart } from "./chart.js";
+import { drawChart, onToken } from "./chart.js";
 import { connect, report } from "./connection.js";
-import { byId, el, fill, saveFile, say } from "./dom.js";
+import { byId, saveFile, say } from "./dom.js";
 import { buildForm } from "./form.js";
 import { latest } from "./latest.js";
 import { generate, isGenerating, stop } from "./output.js";
+import { listChoices, onPicked, picked } from "./pickers.js";
 import { isBlank, readPrompt, watchPrompt } from "./prompt.js";
 import { Settings } from "./settings.js";
 
-const TYPING_PAUSE_MS = 200;
+const SLOW_MS = 400;
 
 let settings = null;
 let showForm = null;
-let typingTimer = null;
+
+const request = () => ({ ...picked(), ...settings.edits });
 
 const refreshForm = latest(async () => {
   const { edits, props } = settings;
   let [resolved, refusal] = [settings.resolved, null];
   try {
-    resolved = { ...(await api.json("resolve", settings.request())), edits };
+    resolved = { ...(await api.json("resolve", request())), edits };
   } catch (error) {
     if (!report(error)) refusal = error;
   }
@@ -33,15 +35,17 @@ const refreshChart = latest(async () => {
   if (isBlank()) return markChart("Write a prompt to see what could come next.");
   // The engine does one thing at a time, so a preview would only wait in its queue.
   if (isGenerating()) return markChart("The chart catches up when the reply ends.");
-  byId("chart").ariaBusy = "true";
+  // A quick redraw must not flicker, so only a slow one fades the chart.
+  const slow = setTimeout(() => (byId("chart").ariaBusy = "true"), SLOW_MS);
   try {
-    drawChart(await api.json("preview", { ...settings.request(), ...readPrompt().keys }), take);
+    drawChart(await api.json("preview", { ...request(), ...readPrompt().keys }));
     markChart("");
   } catch (error) {
     report(error);
     markChart(error.message);
   } finally {
-    byId("chart").ariaBusy = "false";
+    clearTimeout(slow);
+    byId("chart").ariaBusy = null;
   }
 });
 
@@ -57,56 +61,54 @@ function refresh() {
   showForm();
 }
 
-const take = watchPrompt(() => {
-  clearTimeout(typingTimer);
-  typingTimer = setTimeout(refreshChart, TYPING_PAUSE_MS);
-});
+onToken(watchPrompt(refreshChart));
 
 async function fetchProps() {
-  const name = byId("profile").value;
   try {
-    return await api.json(name ? `props?profile=${encodeURIComponent(name)}` : "props");
+    return await api.json(`props?${new URLSearchParams(picked())}`);
   } catch (error) {
-    if (error.status !== 404 || !name) throw error;
-    return api.json("props"); // The server has restarted without that profile.
+    if (error.status !== 404) throw error;
+    return api.json("props"); // What was picked is no longer on offer.
   }
 }
 
 /** Starts again from what the server holds. The person's changes stay. */
 async function load(props) {
-  const [form, models] = await Promise.all([api.json("static/form.json"), api.json("v1/models")]);
-  if (!settings) {
-    settings = new Settings(form.groups.flatMap((group) => group.fields), refresh);
-    showForm = buildForm(form.groups, settings);
-  }
-  listProfiles(models.data.map((model) => model.profile).filter(Boolean));
-  const undone = settings.rebase(props);
-  say(byId("message"), undone.length > 0 && `Now locked, so your change is undone: ${undone.join(", ")}.`);
+  if (!settings) await buildSettings();
+  const undone = settings.rebase(props).join(", ");
+  const embedded = props.backend === "embedded";
+  say(byId("message"), undone && `Now locked, so your change is undone: ${undone}.`);
   say(byId("description"), props.description);
-  say(byId("model"), props.backend === "embedded" ? props.model_path : `gateway to ${props.backend}`);
-  document.body.dataset.backend = props.backend === "embedded" ? "embedded" : "gateway";
-  refresh();
+  say(byId("backend"), embedded ? props.model_path : `gateway to ${props.backend}`);
+  document.body.dataset.backend = embedded ? "embedded" : "gateway";
+  showForm();
+  try {
+    listChoices((await api.json("v1/models")).data, props);
+  } finally {
+    refresh(); // The form works even while an upstream cannot list its models.
+  }
 }
 
-function listProfiles(names) {
-  const picker = byId("profile");
-  const listed = [...picker.options].map((option) => option.value);
-  if (JSON.stringify(listed) === JSON.stringify(["", ...names])) return;
-  const option = (value, text) => el("option", { value, selected: value === picker.value }, text);
-  fill(picker, option("", "server default"), names.map((name) => option(name, name)));
-  byId("picker").hidden = names.length === 0;
+async function buildSettings() {
+  const { groups } = await api.json("static/form.json");
+  const fields = groups.flatMap((group) => group.fields);
+  settings = new Settings(fields, () => {
+    say(byId("message"), "");
+    refresh();
+  });
+  showForm = buildForm(groups, settings);
 }
 
 byId("ask").addEventListener("submit", async (event) => {
   event.preventDefault();
   if (isGenerating()) return stop();
-  await generate(readPrompt(), settings.request()).catch(report);
+  await generate(readPrompt(), request()).catch(report);
   if (document.body.classList.contains("stale-chart")) refreshChart();
 });
 
 byId("download").addEventListener("click", async () => {
   try {
-    saveFile("playground.yaml", await api.text("profile", settings.request()));
+    saveFile("playground.yaml", await api.text("profile", request()));
     say(byId("message"), "");
   } catch (error) {
     if (!report(error)) say(byId("message"), `There is no profile to download: ${error.message}`);
@@ -119,4 +121,4 @@ document.addEventListener("keydown", (event) => {
   if (wantsReply && settings?.props && !isGenerating()) byId("ask").requestSubmit();
 });
 
-byId("profile").addEventListener("change", connect(fetchProps, load));
+onPicked(connect(fetchProps, load));

@@ -67,7 +67,12 @@ export function orderControl(field, change) {
     const wanted = JSON.stringify([order, locked, chain]);
     if (wanted === drawn) return;
     drawn = wanted;
-    keepingFocus(list, () => fill(list, stages.map((stage) => item(stage, chain.includes(stage), locked))));
+    keepingFocus(list, () =>
+      fill(
+        list,
+        stages.map((stage) => item(stage, chain.includes(stage), locked)),
+      ),
+    );
   }
 
   return { body: list, show };

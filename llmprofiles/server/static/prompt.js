@@ -2,6 +2,8 @@
 
 import { byId } from "./dom.js";
 
+const TYPING_PAUSE_MS = 200;
+
 const isRaw = () => byId("raw").checked;
 
 /** The box whose text the model continues. */
@@ -19,17 +21,19 @@ export function readPrompt() {
   return { path: "v1/chat/completions", keys: { messages }, start };
 }
 
-/** Returns the function that adds a token from the chart to the prompt. */
+/** Calls `onChange` when the prompt changes. Returns the function that adds a token to it. */
 export function watchPrompt(onChange) {
   const taken = [];
-  function changed() {
+  let timer = null;
+  function changed(pause = 0) {
     byId("reply-row").classList.toggle("unused", isRaw());
     byId("back").hidden = taken.length === 0;
-    onChange();
+    clearTimeout(timer);
+    timer = setTimeout(onChange, pause);
   }
   byId("ask").addEventListener("input", () => {
     taken.length = 0;
-    changed();
+    changed(TYPING_PAUSE_MS);
   });
   byId("back").addEventListener("click", () => {
     openEnd().value = taken.pop();

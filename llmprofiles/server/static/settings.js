@@ -19,6 +19,7 @@ export class Settings {
 
   /** Starts from a reply of /props. Returns the names of the changes that a lock has undone. */
   rebase(props) {
+    if (JSON.stringify(props) === JSON.stringify(this.props)) return [];
     this.props = props;
     this.resolved = this.refusal = null;
     const locked = Object.keys(this.edits).filter((name) => props.limits[name]?.locked);
@@ -29,17 +30,15 @@ export class Settings {
   set(field, value) {
     const base = this.#base(field.name);
     const isChange = value !== undefined && (base === undefined || !same(field, value, base));
-    this.edits = isChange ? { ...this.edits, [field.name]: value } : without(this.edits, [field.name]);
+    this.edits = isChange
+      ? { ...this.edits, [field.name]: value }
+      : without(this.edits, [field.name]);
     this.onChange();
   }
 
   reset() {
     this.edits = {};
     this.onChange();
-  }
-
-  request() {
-    return this.props.profile === null ? { ...this.edits } : { profile: this.props.profile, ...this.edits };
   }
 
   /** Whether someone has set or limited the field. */
@@ -50,7 +49,7 @@ export class Settings {
 
   /** The stages that act, unless the upstream hides a value that decides it. */
   get chain() {
-    const hidden = this.resolved?.unknown.some((name) => this.fields.get(name).decides_chain);
+    const hidden = this.resolved?.unknown.some((name) => this.fields.get(name)?.decides_chain);
     return hidden ? undefined : this.resolved?.chain;
   }
 
@@ -76,27 +75,35 @@ export class Settings {
     return [...this.#problems(null), ...notices.map(({ message }) => message)];
   }
 
-  /** A refusal has a line for each problem, which starts with its field. `param` is only the first. */
+  /** A refusal has a line for each problem, which names its field first. `param` covers only one. */
   #problems(name) {
-    const fieldOf = (line) => [line.match(/^\w*/)[0], this.refusal.param].find((word) => this.fields.has(word)) ?? null;
+    const fieldOf = (line) =>
+      [...line.split(/\W+/), this.refusal.param].find((word) => this.fields.has(word)) ?? null;
     return this.refusal?.message.split("\n").filter((line) => fieldOf(line) === name) ?? [];
   }
 
   /** The server's own value, or undefined where its upstream does not tell. */
   #base(name) {
-    return this.props.unknown.includes(name) ? undefined : this.props.default_generation_settings.params[name];
+    return this.props.unknown.includes(name)
+      ? undefined
+      : this.props.default_generation_settings.params[name];
   }
 
   // An upstream reports all of its values, so its mere defaults would crowd the form.
   #differs(name) {
     const [field, base] = [this.fields.get(name), this.#base(name)];
-    return this.props.provenance[name].layer !== "model" || (base !== undefined && !same(field, base, field.default));
+    return (
+      this.props.provenance[name].layer !== "model" ||
+      (base !== undefined && !same(field, base, field.default))
+    );
   }
 
   #resultOf(name, notices) {
     const { edits, sampling, effects, unknown } = this.resolved;
     const { acts, reason } = effects[name];
-    const messages = notices.filter((notice) => !reason || notice.kind !== "no_effect").map(({ message }) => message);
+    const messages = notices
+      .filter((notice) => !reason || notice.kind !== "no_effect")
+      .map(({ message }) => message);
     if (this.props.unsupported.includes(name)) {
       const why = notices.length ? null : `${this.props.backend} has no such setting`;
       return { effect: "unsupported", reason: why, notices: messages };
@@ -109,4 +116,5 @@ export class Settings {
   }
 }
 
-const without = (object, names) => Object.fromEntries(Object.entries(object).filter(([name]) => !names.includes(name)));
+const without = (object, names) =>
+  Object.fromEntries(Object.entries(object).filter(([name]) => !names.includes(name)));

@@ -27,6 +27,7 @@ SEEDS = [
         "run.bat",
         '@echo off\nrem it\'s\nset T=0.5 1\nC:\\a\\llama-server.exe ^\n --temp %T% "a\\b" %*',
     ),
+    ("run.sh", "T=1\ncase $1 in -t|-u) T=$2;; esac\nfor K in 1; do X=1 llama-server -s $T; done"),
     ("run.ps1", '<# c #>\n$t = 0.5\n& "C:\\llama-server.exe" `\n --temp $t --top-k $env:K -r "`""'),
     (
         "swap.yaml",

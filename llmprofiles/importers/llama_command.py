@@ -27,7 +27,8 @@ _IMAGE = re.compile(r"llama[.-]?cpp:(?:server|full|light)")
 _MENTION = re.compile(
     r"llama-(?:server|cli)|llama[.-]?cpp|(?<!\S)--(?:temp|top[-_][kp]|ctx[-_]size)"
 )
-_CONTAINERS = words("docker podman")
+_CONTAINER = re.compile(r"(?:docker|podman|nerdctl|DOCKER\}?)\Z")
+_WRAPPER = re.compile(r"\w++=|(?:exec|nohup|sudo|env|time)\Z")
 _ONLY_NAME_IT = words("""
     echo printf write-host pkill pgrep killall taskkill pidof which type test [ [[ cp mv ln rm ls
     chmod cmake make git cd mkdir grep systemctl journalctl curl wget tar unzip brew winget
@@ -68,30 +69,37 @@ def arguments_start(command: Sequence[Word]) -> int | None:
         return None
     if is_flag(texts[0]):
         return 0
-    for at, text in enumerate(texts):
+    in_container = "run" in texts[:5] and any(map(_CONTAINER.search, texts[:4]))
+    for at, text in enumerate(texts if in_container else ()):
         if _IMAGE.search(text):
             return at + 1 + any(_PROGRAM.search(after) for after in texts[at + 1 : at + 2])
-    for at, text in enumerate(texts):
-        only_assigns = "=" in text and at + 1 == len(texts)
+    # Scripts also stop, copy and watch the program. Only our flags show that it is run.
+    ours = [at for at, word in enumerate(command) if is_known_flag(word.text) or not word.known]
+    for at, text in enumerate(texts[: ours[-1] if ours else 0]):
         is_a_name = at > 0 and texts[at - 1] in _NAMING_FLAGS
-        if _PROGRAM.search(text) and not only_assigns and not is_a_name:
+        has_flags = is_flag(texts[at + 1]) or not command[at + 1].known
+        if _PROGRAM.search(text) and has_flags and not is_a_name:
             return at + 1
-    return _unnamed_start(command)
+    first = next((at for at, text in enumerate(texts) if not _WRAPPER.match(text)), len(texts))
+    if first < len(texts) and "llama" in texts[first].lower() and _PROGRAM.search(texts[first]):
+        return first + 1
+    return _unnamed_start(command, in_container)
 
 
-def _unnamed_start(command: Sequence[Word]) -> int | None:
+def _unnamed_start(command: Sequence[Word], in_container: bool) -> int | None:
     """The first of our flags, after an image or a variable that does not name the program."""
     texts = [word.text for word in command]
-    first_flag = next((at for at, text in enumerate(texts) if is_flag(text)), 0)
-    in_container = not _CONTAINERS.isdisjoint(texts[:3])
-    if not (in_container or (first_flag and not command[first_flag - 1].known)):
-        return None
-    # docker has short flags of its own that look like llama-server's.
-    doubtful = ("-t", "-c", "-l", "-s") if in_container else ()
-    ours = [at for at, text in enumerate(texts) if is_known_flag(text) and text not in doubtful]
+    # Every program has a -t, a -c or an -n.
+    ours = [at for at, text in enumerate(texts) if len(text) > 2 and is_known_flag(text)]
     if not ours:
         return None
-    return ours[0] if in_container else first_flag
+    if in_container:
+        start = ours[0]
+        while start > 2 and is_known_flag(texts[start - 2]):
+            start -= 2
+        return start
+    start = next(at for at, text in enumerate(texts) if is_flag(text) or at == ours[0])
+    return start if start and not command[start - 1].known else None
 
 
 def _launches(commands: list[list[Word]]) -> Iterator[Launch]:

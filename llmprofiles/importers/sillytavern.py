@@ -1,11 +1,14 @@
-"""SillyTavern's text completion presets."""
+"""SillyTavern's presets: for text completion, alone or in a master export, and for chat."""
 
 from typing import Any
 
+from llmprofiles.errors import printable
 from llmprofiles.importers import habits
 from llmprofiles.importers.preset import Entry, Preset, Source, entries, words
-from llmprofiles.importers.tools import SILLYTAVERN
+from llmprofiles.importers.tools import SILLYTAVERN, Tool
 from llmprofiles.layer import Layer
+from llmprofiles.names import FOREIGN_SAMPLERS
+from llmprofiles.parsing.table import Table
 from llmprofiles.scalars import expected, read_json_text, read_text
 
 _OWN = words("""
@@ -26,8 +29,23 @@ _MARKS = words("""
 _WINDOWS = (("rep_pen_range", "repeat_last_n"), ("dry_penalty_last_n", "dry_penalty_last_n"))
 
 
+_CHAT = Tool(
+    SILLYTAVERN.title,
+    {
+        **{name: name for name in ("temperature", "top_k", "top_p", "min_p", "seed")},
+        **{name: name for name in ("frequency_penalty", "presence_penalty")},
+        "repetition_penalty": "repeat_penalty",
+        "openai_max_tokens": "n_predict",
+    },
+    {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0},
+)
+_CHAT_MARKS = words("openai_max_tokens chat_completion_source prompt_order")
+
+
 def detect(source: Source) -> bool:
     keys = source.keys
+    if not keys.isdisjoint(_CHAT_MARKS) or _exported(source) is not None:
+        return not source.is_surely_ours
     if not source.is_json or "temp" not in keys or keys.isdisjoint(_MARKS):
         return False
     if source.is_surely_ours:
@@ -38,8 +56,12 @@ def detect(source: Source) -> bool:
 
 
 def read(source: Source) -> Layer:
+    if not source.keys.isdisjoint(_CHAT_MARKS):
+        return _read_chat(source)
     preset = Preset(SILLYTAVERN, source, form=True)
-    found = [entry for entry in entries(source.table) if not entry.name.endswith("_model")]
+    if (table := _exported(source)) is not None:
+        _report_prompts(preset, [e for e in entries(source.table) if e.name != "preset"])
+    found = [entry for entry in entries(table or source.table) if not entry.name.endswith("_model")]
     own = preset.sort(found, _OWN, _IGNORED)
     if preset.value("json_schema") == {} and not preset.switch(own.get("json_schema_allow_empty")):
         del preset.settings["json_schema"]
@@ -58,6 +80,28 @@ def read(source: Source) -> Layer:
     if preset.switch(own.get("do_sample")) is False:
         habits.make_greedy(preset, own["do_sample"])
     return preset.finish(own["name"].prose if "name" in own else None)
+
+
+def _exported(source: Source) -> Table | None:
+    """The preset inside a master export, which also holds prompt templates."""
+    table = source.table.get("preset") if "preset" in source.keys else None
+    return table if isinstance(table, Table) and "temp" in table else None
+
+
+def _read_chat(source: Source) -> Layer:
+    preset, found = Preset(_CHAT, source, form=True), list(entries(source.table))
+    samplers = {*_CHAT.names, *FOREIGN_SAMPLERS}
+    preset.sort(entry for entry in found if entry.name in samplers)
+    _report_prompts(preset, [entry for entry in found if entry.name not in samplers])
+    return preset.finish()
+
+
+def _report_prompts(preset: Preset, found: list[Entry]) -> None:
+    """One notice for the dozens of keys that build prompts and set up connections."""
+    if found:
+        names = printable(", ".join(entry.key[:80] for entry in found[:200]))
+        message = f"{preset.origin.short} also holds prompts and connections, which are left out"
+        preset.notice("unsupported", None, f"{message}: {names}", found[0].key_origin)
 
 
 def _add_windows(preset: Preset, own: dict[str, Entry]) -> None:

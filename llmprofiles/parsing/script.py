@@ -20,6 +20,7 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\+?)=", re.ASCII)
 _REFERENCE = re.compile(
     r"\$(?:env:)?(\w++)|%(\w++)%|\$\{(\w++)(\[[@*]\])?(?::?([-=])(.*))?\}", re.ASCII | re.DOTALL
 )
+_ARGUMENT = re.compile(r"\$\{?(?:[1-9]|OPTARG)\b.*")
 _DECLARERS = frozenset({"export", "set", "local", "readonly", "declare", "typeset"})
 _OPENERS = frozenset({"if", "case", "for", "while", "until"})
 _CLOSERS = frozenset({"fi", "esac", "done"})
@@ -74,7 +75,11 @@ class _Script:
         tokens = read_tokens(self.text, self.dialect)
         pending: list[Token] = []
         for token in tokens:
-            if not token.operator:
+            if token.operator == ";;" or _opens_case(pending, token):
+                yield self.command(pending)
+                self.guarded = True
+                pending = _skip_pattern(tokens)
+            elif not token.operator:
                 pending.append(token)
             elif "<" in token.operator or ">" in token.operator:
                 next(tokens, None)
@@ -99,6 +104,9 @@ class _Script:
         if self.dialect == "batch" and first == "set" and len(tokens) > 2:  # It takes the line.
             pieces = tuple(piece for token in tokens[1:] for piece in (Piece(" "), *token.pieces))
             tokens = [Token(tokens[1].start, tokens[-1].end, pieces[1:])]
+        if first in ("for", "read", "unset"):
+            for token in tokens[1:2] if first == "for" else tokens[1:]:
+                self.variables.pop(token.text, None)
         if first in _DECLARERS or all(_ASSIGNMENT.match(token.text) for token in tokens):
             return [self.assign(token) for token in tokens]
         return [word for token in tokens for word in self.expand(token)]
@@ -116,9 +124,11 @@ class _Script:
     def store(self, name: str, words: list[Word], appends: bool) -> None:
         name = self.key(name)
         earlier = self.variables.get(name)
-        changes = earlier is not None and [w.text for w in earlier] != [w.text for w in words]
-        if self.guarded and words and (appends or changes):
-            words = [Word(f"${name}", words[0].span, known=False)]  # It depends on the branch.
+        if self.guarded and words and earlier is not None:
+            if not appends and _ARGUMENT.fullmatch(words[0].text):
+                return  # An option of the script's own. Without it, the earlier value holds.
+            if appends or len(words) != len(earlier) or _texts(words) != _texts(earlier):
+                words = [Word(f"${name}", words[0].span, known=False)]  # It depends on the branch.
         if appends and earlier is not None:
             earlier += words
         else:
@@ -147,14 +157,13 @@ class _Script:
         return words if pieces[0].quoted else [part for w in words for part in self.split(w)]
 
     def split(self, word: Word) -> Iterator[Word]:
+        if not word.known and ("$(" in word.text or "`" in word.text):
+            yield word
+            return
         for found in re.finditer(r"\S+", word.text):
-            unknown = not word.known and any(mark in word.text for mark in ("$(", "`"))
-            known = word.known or not (unknown or "$" in found[0] or "%" in found[0])
-            part = Word(word.text if unknown else found[0], word.span, known)
+            part = Word(found[0], word.span, word.known or not re.search("[$%]", found[0]))
             self.allowance.spend(part)
             yield part
-            if unknown:
-                return
 
     def lookup(self, written: str, span: Span) -> list[Word]:
         """What a variable holds. Its words keep the place where they were written."""
@@ -182,3 +191,17 @@ class _Script:
 
 def _opens_array(token: Token) -> bool:
     return _ASSIGNMENT.fullmatch(token.text) is not None
+
+
+def _opens_case(pending: list[Token], token: Token) -> bool:
+    return len(pending) > 1 and token.text == "in" and pending[-2].text == "case"
+
+
+def _skip_pattern(tokens: Iterator[Token]) -> list[Token]:
+    """Pass over the `-t|--temp)` of a case, which is no command. An `esac` is given back."""
+    end = next((token for token in tokens if token.operator == ")" or token.text == "esac"), None)
+    return [end] if end and end.pieces else []
+
+
+def _texts(words: list[Word]) -> list[str]:
+    return [word.text for word in words]

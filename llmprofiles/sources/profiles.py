@@ -49,7 +49,7 @@ class _Loader:
     def load(
         self, reference: Setting, folder: Path | None, trail: dict[str, str]
     ) -> dict[str, Layer]:
-        address = split_address(reference.value, folder)
+        address = split_address(reference.value, folder, reference.origin)
         path = self.locate(reference._replace(value=address.name), folder, trail)
         key, shown = os.path.realpath(path), shown_profile(path)
         if address.format or address.section is not None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from llmprofiles.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.files import bundled
+from llmprofiles.origin import Origin
 from llmprofiles.parsing.text import shown_path
 
 SUFFIXES = (".yaml", ".yml", ".json")
@@ -23,7 +24,9 @@ class Address(NamedTuple):
     section: str | None = None
 
 
-def split_address(written: str, folder: Path | None = None) -> Address:
+def split_address(
+    written: str, folder: Path | None = None, origin: Origin | None = None
+) -> Address:
     """A `:` or a `#` in the name of a file that exists is just that."""
 
     def exists(name: str) -> bool:
@@ -46,7 +49,7 @@ def split_address(written: str, folder: Path | None = None) -> Address:
     if not exists(address.name):
         return split(written)
     hint = did_you_mean(found[1], FORMATS) or f"the formats are {', '.join(sorted(FORMATS))}"
-    raise ConfigError(Problem(f"there is no format {quote(found[1])}", hint=hint))
+    raise ConfigError(Problem(f"there is no format {quote(found[1])}", origin, hint=hint))
 
 
 class Search:

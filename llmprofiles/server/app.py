@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from llmprofiles.errors import Error, printable, quote
 from llmprofiles.server import playground, reload, routes, wire
-from llmprofiles.server.faults import Refusal, refusal_of
+from llmprofiles.server.faults import Refusal, busy, refusal_of
 from llmprofiles.server.guard import Guard
 from llmprofiles.server.state import State
 
@@ -59,7 +59,7 @@ class _App:
             await self._router(scope, receive, note_status)
         except ClientDisconnect:
             status = _CLIENT_LEFT
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
             refusal = _refusal(error, scope)
             if status:  # Only a stream can fail after it has begun.
                 await wire.send_events(send, wire.event(refusal.to_dict()), last=True)
@@ -97,7 +97,9 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
     raise Refusal(404, f"this server has no route {quote(scope['path'])}; {hint}")
 
 
-def _refusal(error: Exception, scope: Scope) -> Refusal:
+def _refusal(error: BaseException, scope: Scope) -> Refusal:
+    if isinstance(error, asyncio.CancelledError):  # The time for draining ran out.
+        return busy("the server is stopping")
     if isinstance(error, Error):
         return refusal_of(error)
     if isinstance(error, HTTPException):

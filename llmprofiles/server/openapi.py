@@ -43,7 +43,14 @@ def _allow_unknown(settings: Schema) -> None:
         if name == "params":
             _allow_unknown(schema)
         else:
-            settings["properties"][name] = {"anyOf": [schema, {"type": "null"}]}
+            settings["properties"][name] = {"anyOf": [_without_tuples(schema), {"type": "null"}]}
+
+
+def _without_tuples(schema: Schema) -> Schema:
+    """A list of pairs as a list of lists, since OpenAPI tools stumble over `prefixItems`."""
+    if "prefixItems" not in schema.get("items", {}):
+        return schema
+    return schema | {"items": _list({"anyOf": schema["items"]["prefixItems"]})}
 
 
 def _props() -> Schema:
@@ -95,7 +102,9 @@ def _schemas() -> Schema:
     config = _object({"version": _COUNT, "error": _NAME})
     return {
         "Request": _request(),
-        "ChatRequest": {"allOf": [_ref("Request"), _object({"messages": _list(message)})]},
+        "ChatRequest": {
+            "allOf": [_ref("Request"), _object({"messages": _list(message, minItems=1)})]
+        },
         "TextRequest": {"allOf": [_ref("Request"), _object({"prompt": prompt})]},
         "Completion": _object({"choices": _list(choice), "notices": notices}, {"usage": counts}),
         "NativeCompletion": _object({}, {"content": _TEXT, "notices": notices})

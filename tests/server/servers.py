@@ -13,6 +13,7 @@ import openai
 
 from tests.conftest import LLMPROF, free_port, running
 
+CAP = 8
 HELLO = [{"role": "user", "content": "Tell me a long story."}]
 
 
@@ -61,7 +62,7 @@ def serve(*args, cwd=None, env=None):
         env = {"XDG_CONFIG_HOME": scratch} | (env or {})
         with (
             running(command, f"{url}/health", env=env, log=log, cwd=cwd) as process,
-            httpx.Client(base_url=url, timeout=120, trust_env=False) as http,
+            httpx.Client(base_url=url, timeout=60, trust_env=False) as http,
         ):
             yield Server(url, process, log, http)
 

@@ -49,6 +49,7 @@ def of_llama(reply: Any, model_defaults: bool) -> Facts:
         return assumed(LLAMA, model_defaults)._replace(model=ModelFacts(layer))
     if not model_defaults:
         layer = Layer({field: s for field, s in layer.settings.items() if field == "n_ctx"})
+        hidden = (*hidden, *assumed(LLAMA, model_defaults).hidden - {"n_ctx"})
     template, path = reply.get("chat_template"), reply.get("model_path")
     repeated = {"model_path": os.path.basename(path)} if isinstance(path, str) else {}
     repeated |= {key: reply[key] for key in ("total_slots", "modalities") if key in reply}

@@ -16,7 +16,7 @@ from llmprofiles.server import calls
 from llmprofiles.server.calls import Api, Call, Plan
 from llmprofiles.server.catalog import Offer, without
 from llmprofiles.server.upstreams.detours import Detours
-from llmprofiles.server.upstreams.dialects import Dialect
+from llmprofiles.server.upstreams.dialects import LLAMA, Dialect
 from llmprofiles.server.upstreams.facts import Facts
 from llmprofiles.server.wire import Body, Report
 
@@ -25,6 +25,7 @@ _PLANS_KEPT = 256
 _LONGEST_KEY = 8192
 _SET_HERE = ("profile", "env", "cli")
 _OURS_TO_APPLY = ("model", "system_prompt")
+_CLEARABLE = frozenset(field for field, spec in SAMPLING.items() if spec.clearable)
 _CONTEXT = ("n_keep", "n_discard")
 
 
@@ -52,12 +53,11 @@ class Planner:
             self._limits.setdefault(limit.field, []).append(limit)
         own = {field for field, found in base.provenance.items() if found.layer in _SET_HERE}
         # A lock on a hidden grammar or stop list holds the upstream's, which we must not clear.
-        self._left_alone = {
-            field
-            for field, spec in SAMPLING.items()
-            if spec.clearable and field in facts.hidden - own and self._is_locked(field)
-        }
-        sent = (dialect.fields - facts.hidden) | own | self._limits.keys()
+        self._left_alone = set(filter(self._is_locked, (facts.hidden - own) & _CLEARABLE))
+        shown = dialect.fields - facts.hidden
+        if dialect is LLAMA:  # To clear these there takes a stand-in, which is not free to run.
+            shown -= {f for f in _CLEARABLE if is_off(f, base.value(f))}
+        sent = shown | own | self._limits.keys()
         self._sent = frozenset((sent & SAMPLING.keys()) - self._left_alone)
         self._hidden = facts.hidden - own
         self._loading = {key: base.value(f) for f, key in dialect.runtime.items() if f in own}

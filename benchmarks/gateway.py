@@ -1,0 +1,289 @@
+"""What the gateway costs, and whether it stays correct under load. All of it runs on loopback.
+
+python benchmarks/gateway.py [requests] [tokens] [soak] [--soak-seconds 120] [--rounds 9]
+
+It exits with 1 if a figure misses its target.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import random
+import shutil
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import aiohttp
+import psutil
+import uvloop
+
+HERE = Path(__file__).resolve().parent
+PEERS = [sys.executable, HERE / "_gateway_peers.py"]
+SERVE = [sys.executable, "-m", "llmprofiles", "serve", "--port", "PORT"]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MESSAGES = [
+    {"role": "system", "content": "You are a patient assistant who answers in plain words."},
+    {"role": "user", "content": "Tell me a long story about a lighthouse and its keeper. " * 4},
+]
+CONNECTIONS = 16
+SOAK_CLIENTS = 200
+SOAK_CAP = 100
+
+
+@contextmanager
+def server(*command):
+    """Run `command`, with a free port in place of PORT. Yields the address and the process."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    words = [str(port if word == "PORT" else word) for word in command]
+    env = {name: text for name, text in os.environ.items() if not name.startswith("LLMPROF_")}
+    process = subprocess.Popen(words, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + 60
+    try:
+        while not answers(f"{url}/health"):
+            if process.poll() is not None or time.monotonic() > deadline:
+                sys.exit(f"{' '.join(words)} did not start")
+            time.sleep(0.05)
+        yield url, psutil.Process(process.pid)
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def answers(url):
+    try:
+        with urllib.request.urlopen(url, timeout=5):
+            return True
+    except OSError:
+        return False
+
+
+def verdict(label, figure, holds, target):
+    print(f"  {label:<44} {figure:<52} {'ok' if holds else 'MISSED'} ({target})")
+    return holds
+
+
+async def flood(url, bodies, seconds):
+    """How many requests passed, and in what time. Raw sockets leave the CPU to the server."""
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b"
+
+    async def client():
+        reader, writer = await asyncio.open_connection("127.0.0.1", int(url.rpartition(":")[2]))
+        done = 0
+        while time.perf_counter() < started + seconds:
+            body = next(bodies)
+            writer.write(head % (len(body), body))
+            headers = await reader.readuntil(b"\r\n\r\n")
+            assert headers.startswith(b"HTTP/1.1 200"), headers
+            await reader.readexactly(int(headers.split(b"content-length: ")[1].split(b"\r")[0]))
+            done += 1
+        writer.close()
+        return done
+
+    started = time.perf_counter()
+    done = sum(await asyncio.gather(*(client() for _ in range(CONNECTIONS))))
+    return done, time.perf_counter() - started
+
+
+def requests(options, stub):
+    print(f"Requests a second, {CONNECTIONS} connections, medians of {options.rounds} rounds")
+    asked = {"messages": MESSAGES, "temperature": 0.7, "top_p": 0.9, "max_tokens": 128}
+    plain = json.dumps(asked).encode()
+    clamped = json.dumps(asked | {"max_tokens": 4096}).encode()
+    loads = {
+        "the same settings each time": itertools.repeat(plain),
+        "the same, and clamped with a notice": itertools.repeat(clamped),
+        "a new seed each time": (b'{"seed":%d,%b' % (n, plain[1:]) for n in itertools.count()),
+    }
+    limits = ("--profile", "creative", "-n", 256, "--limit", "temperature.max=1.5")
+    held = True
+    with (
+        server(*PEERS, "proxy", "PORT", stub) as bare,
+        server(*SERVE, "--upstream", stub, *limits) as ours,
+    ):
+        for label, bodies in loads.items():
+            rounds = [
+                [measure(*side, bodies) for side in (bare, ours)] for _ in range(options.rounds + 1)
+            ][1:]
+            ratio = statistics.median(mine[0] / theirs[0] for theirs, mine in rounds)
+            (theirs, their_cpu), (mine, my_cpu) = (
+                map(statistics.median, zip(*side, strict=True))
+                for side in zip(*rounds, strict=True)
+            )
+            figure = (
+                f"{ratio:.2f}: {mine:,.0f} of {theirs:,.0f}; CPU {my_cpu:.0f} of {their_cpu:.0f} µs"
+            )
+            held &= verdict(label, figure, ratio >= 0.7, "0.70 of a bare proxy")
+    return held
+
+
+def measure(url, process, bodies):
+    """Requests a second, and the server's CPU microseconds for each."""
+    before = sum(process.cpu_times()[:2])
+    done, seconds = uvloop.run(flood(url, bodies, 0.5))
+    return done / seconds, (sum(process.cpu_times()[:2]) - before) / done * 1e6
+
+
+def stream_rate(url, count):
+    """Tokens a second, from sending the request to the end of its stream."""
+    body = {"prompt": "Once", "max_tokens": count, "stream": True, "ignore_eos": True, "seed": 1}
+    request = urllib.request.Request(f"{url}/v1/completions", json.dumps(body).encode())
+    started = time.perf_counter()
+    with urllib.request.urlopen(request, timeout=120) as reply:
+        received = sum(line.startswith(b"data: {") for line in reply)
+    assert received >= count * 0.9, received
+    return count / (time.perf_counter() - started)
+
+
+def tokens(options, stub):
+    print(f"Tokens a second in one stream, medians of {options.rounds} rounds")
+    search = os.pathsep.join([str(HERE.parent / ".peers" / "bin"), os.environ["PATH"]])
+    held = True
+    with ExitStack() as stack:
+        upstreams = {"a stub that paces its tokens": (stub, 160)}
+        if llama := shutil.which("llama-server", path=search):
+            from llmprofiles.engine.fetch import fetch_model
+
+            flags = ("-m", fetch_model(MODEL), "-t", 1, "-c", 512, "-np", 1)
+            url, _ = stack.enter_context(server(llama, "--port", "PORT", *flags))
+            upstreams["llama-server"] = url, 64
+        else:
+            print("  llama-server is not on PATH, so only the stub is measured")
+        for label, (direct, count) in upstreams.items():
+            with server(*SERVE, "--upstream", direct) as (gateway, _):
+                stream_rate(gateway, 8)
+                rounds = []
+                for turn in range(options.rounds):  # Each side goes first in half of the rounds.
+                    order = (direct, gateway) if turn % 2 else (gateway, direct)
+                    rates = {url: stream_rate(url, count) for url in order}
+                    rounds.append((rates[gateway], rates[direct]))
+            ratio = statistics.median(mine / theirs for mine, theirs in rounds)
+            mine, theirs = map(statistics.median, zip(*rounds, strict=True))
+            figure = f"{ratio:.3f}: {mine:.1f} of {theirs:.1f}"
+            held &= verdict(label, figure, ratio >= 0.98, "0.98 of direct")
+    return held
+
+
+def write_config(folder, version):
+    """Each value gives the version away, so a mix of two configs shows in a reply."""
+    (folder / "bot.yaml").write_text(
+        f"top_k: {version}\nrepeat_last_n: {version}\nstop: [v{version}]\n"
+        f"limits: {{n_predict: {{max: {SOAK_CAP + version}}}}}\n"
+    )
+
+
+def is_right(asked, sent, notices):
+    """Whether the upstream was `sent` this request's own settings, on top of one whole config."""
+    version = sent["repeat_last_n"]
+    cap = SOAK_CAP + version
+    expected = {
+        "prompt": asked["prompt"],
+        "seed": asked.get("seed", -1),
+        "temperature": asked.get("temperature", 0.8),
+        "top_k": asked.get("top_k", version),
+        "min_p": 0.25 if "profile" in asked else 0.05,
+        "stop": [f"v{version}", *asked.get("stop", ())],
+        "n_predict": min(asked.get("max_tokens", cap), cap),
+    }
+    said = [notice["message"] for notice in notices if notice["kind"] == "limited"]
+    is_clamped = asked.get("max_tokens", 0) > cap
+    told = [f"at most {cap} " in message for message in said] == [True] * is_clamped
+    return told and all(sent[key] == value for key, value in expected.items())
+
+
+async def soak_client(session, number, until, tally):
+    rng = random.Random(number)
+    for turn in itertools.count():
+        if time.monotonic() > until:
+            return
+        overrides = {
+            "seed": number * 1_000_000 + turn,
+            "temperature": round(0.1 + number / 200, 3),
+            "top_k": 1000 + number,
+            "stop": [f"client {number}"],
+            "max_tokens": rng.choice([1 + number % 50, 100_000]),
+            "profile": "other",
+            "stream": True,
+        }
+        asked = {key: value for key, value in overrides.items() if rng.random() < 0.4}
+        asked["prompt"] = f"{number}/{turn}"
+        try:
+            async with session.post("/completion", json=asked, raise_for_status=True) as reply:
+                sent = json.loads((await reply.read()).removeprefix(b"data: "))
+        except (aiohttp.ClientError, TimeoutError):
+            tally["failed"] += 1
+            continue
+        notices = json.loads(reply.headers.get("LLMProf-Notices", "[]"))
+        tally["right" if is_right(asked, sent, notices) else "wrong"] += 1
+        tally[sent["repeat_last_n"]] += 1
+
+
+async def soak_run(url, process, folder, seconds):
+    tally, sizes, until = Counter(), [], time.monotonic() + seconds
+    connector, timeout = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(30)
+    async with aiohttp.ClientSession(url, connector=connector, timeout=timeout) as session:
+        clients = asyncio.gather(
+            *(soak_client(session, n, until, tally) for n in range(SOAK_CLIENTS))
+        )
+        for version in itertools.count(3):
+            await asyncio.sleep(1)
+            if time.monotonic() > until:
+                break
+            sizes.append(process.memory_info().rss / 2**20)
+            if version % 10:
+                write_config(folder, version)
+            else:
+                (folder / "bot.yaml").write_text("top_k: [broken\n")
+        await clients
+    return tally, sizes
+
+
+def soak(options, stub):
+    print(f"Soak: {SOAK_CLIENTS} clients for {options.soak_seconds} s, with an edit each second")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write_config(folder, 2)
+        (folder / "other.yaml").write_text("min_p: 0.25\n")
+        flags = ("--profile", folder / "bot.yaml", "--offer", folder / "other.yaml")
+        with server(*SERVE, "--upstream", stub, *flags) as (url, process):
+            tally, sizes = uvloop.run(soak_run(url, process, folder, options.soak_seconds))
+    configs = sum(isinstance(key, int) for key in tally)
+    figure = (
+        f"{tally['wrong']} wrong, {tally['failed']} failed, of {tally['right'] + tally['wrong']:,}"
+    )
+    is_clean = tally["right"] and not tally["wrong"] and not tally["failed"] and configs > 1
+    held = verdict(f"replies, under {configs} configs", figure, is_clean, "none")
+    quarter = max(len(sizes) // 4, 1)  # The first quarter fills the caches and the pools.
+    early, late = map(statistics.median, (sizes[quarter : 2 * quarter], sizes[-quarter:]))
+    figure = f"{early:.1f} MiB, then {late:.1f} MiB"
+    label = "memory in the second and the last quarter"
+    return held & verdict(label, figure, late <= early * 1.03, "within 3%")
+
+
+def main():
+    parts = {"requests": requests, "tokens": tokens, "soak": soak}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts), default=list(parts))
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--soak-seconds", type=int, default=120)
+    options = parser.parse_args()
+    if not parts.keys() >= set(options.parts) or options.rounds < 1 or options.soak_seconds < 5:
+        parser.error(f"give any of {', '.join(parts)}, 1 round or more, and 5 seconds or more")
+    with server(*PEERS, "stub", "PORT") as (stub, _):
+        held = [parts[name](options, stub) for name in options.parts]
+    sys.exit(not all(held))
+
+
+if __name__ == "__main__":
+    main()

@@ -90,6 +90,8 @@ def _heading(source: Source, format: str | None, section: str | None, losses: li
 
 def _already_ours(source: Source) -> Notice:
     origin = Origin("profile", source.text.name)
+    if not source.first_line:
+        return Notice("unset", None, f"{origin.short} is empty, so it sets nothing", origin)
     message = (
         f"{origin.short} is read as a profile of llmprofiles; if it is text-generation-webui's, "
         "add --from textgen, which brings that tool's defaults"

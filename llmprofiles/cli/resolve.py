@@ -60,7 +60,7 @@ def _remarks(resolution: Resolution, field: str) -> list[str]:
         adds = field == "stop" and provenance.layer == "request" and resolution.config.stop
         replaced = value_text(field, below.value, _VALUE_WIDTH)
         remarks.append(f"{'adds to' if adds else 'replaces'} {replaced} ({below.origin.short})")
-    if provenance.origin.implied:
+    if provenance.origin.implied and provenance.origin.span:  # Else the source says so.
         remarks.append("that tool's default")
     if not limited:
         remarks += [f"{x} ({x.origin.short})" for x in resolution.limits if x.field == field]

@@ -27,6 +27,7 @@ _RETIRED = {
     "penalize_newline": "penalize_nl",
 }
 _START = re.compile(r"^[ \t]*+(?:FROM[ \t]++\S|PARAMETER[ \t]++\w|SYSTEM[ \t]++\")", re.I | re.M)
+_RUNS_ON = re.compile(r'"[^\S\n]++#[^\n]{0,500}+\n|"""[^\n]{0,500}+\n')
 _GO_ESCAPE = re.compile(r'\\(?:[abfnrtv\\"]|x[0-7][0-9a-f]|u[0-9a-f]{4}|U00(?:0.|10)[0-9a-f]{4})')
 
 
@@ -42,6 +43,10 @@ def read(source: Source) -> Layer:
     for word, name, value, name_span, value_span in read_instructions(source.text):
         entry = Entry(name, value, Origin.at(value_span), Origin.at(name_span))
         known = known or word.upper() in _INSTRUCTIONS
+        if _RUNS_ON.search(value):
+            message = f"the text of {entry.label} runs on past a closing quote"
+            hint = "to Ollama, only quotes that end a line close it"
+            preset.notice("adjusted", None, f"{message}: {hint}", entry.origin)
         if word.upper() == "PARAMETER":
             parameters.append(entry)
         elif word.upper() == "SYSTEM":

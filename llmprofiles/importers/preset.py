@@ -104,7 +104,8 @@ class Entry(NamedTuple):
     @property
     def prose(self) -> str | None:
         """The value as a description, if it is text."""
-        return printable(self.value.strip(), "\n") or None if isinstance(self.value, str) else None
+        text = self.value if isinstance(self.value, str) else ""
+        return re.sub("[\0\ud800-\udfff]", "", text).strip() or None
 
     @property
     def label(self) -> str:
@@ -144,7 +145,7 @@ class Preset(LayerBuilder):
         """Set `field` from `entry`, unless it is blank."""
         spec, value = FIELDS[field], entry.value
         if value is None or value == "":
-            if spec.numeric and not self.form:
+            if spec.numeric:
                 message = f"{entry.label} has no value, so it sets nothing"
                 self.notice("unset", field, message, entry.key_origin)
         elif not (spec.clearable and is_blank(value)) or field == "json_schema":

@@ -10,6 +10,7 @@ from llmprofiles.importers.tools import Tool
 from llmprofiles.layer import Layer, Setting
 from llmprofiles.origin import Origin
 from llmprofiles.parsing.gguf import as_meant
+from llmprofiles.scalars import Bare, json_scalar
 
 _SETTINGS = "default_generation_settings"
 _TOOL = Tool("llama-server", {field: field for field in (*SAMPLING, "n_ctx", "system_prompt")}, {})
@@ -86,6 +87,8 @@ def _entries(props: Mapping[str, Any], origin: Origin) -> Iterator[Entry]:
     for name, entry in found.items():
         if name == "logit_bias":
             yield entry._replace(value=_as_meant(bans_as_false(entry.value)))
+        elif isinstance(entry.value, str) and name in SAMPLING and SAMPLING[name].numeric:
+            yield entry._replace(value=_as_meant(json_scalar(Bare(entry.value))))
         elif not name.startswith("speculative"):
             yield entry._replace(value=_as_meant(entry.value, deep=False))
 

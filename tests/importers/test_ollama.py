@@ -67,6 +67,7 @@ def test_a_parameter_reads_as_it_was_meant(load, line, field, value):
         ("PARAMETR temperature 0", 'did you mean "PARAMETER"?'),
         ("PARAMETER temprature 0", 'did you mean "temperature"?'),
         ("PARAMETER temperature", "has no value"),
+        ('SYSTEM """a""" # b\nPARAMETER temperature 0\nLICENSE """c"""', "runs on past"),
         ("MESSAGE user Hello", "holds no conversation"),
     ],
 )

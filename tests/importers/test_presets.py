@@ -189,6 +189,12 @@ def test_sillytaverns_wider_files_give_their_samplers_and_report_the_rest(load, 
     assert said(result).endswith(f"left out: {other}")
 
 
+def test_a_number_that_is_null_takes_the_tools_default_with_a_notice(load):
+    result = load("kobold:preset", {"temp": None})
+    assert result.config.temperature == 0.75
+    assert "temp (preset:2) has no value" in said(result, "unset")
+
+
 def test_a_default_that_only_tunes_an_idle_stage_is_left_out(load):
     assert "repeat_last_n" not in taken(load("textgen:preset", "top_k: 3"))
 

@@ -1,0 +1,39 @@
+"""How the cost of reading another tool's file grows with its size.
+
+python benchmarks/importing.py
+"""
+
+import json
+import tempfile
+import timeit
+from pathlib import Path
+
+from llmprofiles.importers import registry
+
+USUAL = 100
+
+FILES = {
+    "Modelfile": lambda n: "FROM x\n" + "".join(f"PARAMETER stop s{i}\n" for i in range(n)),
+    "models.ini": lambda n: "[a]\n" + "port = 1\n" * n,
+    "start.sh": lambda n: "llama-server" + "".join(f" -r 's{i}' \\\n" for i in range(n)),
+    "swap.yaml": lambda n: "models:\n a:\n  cmd: >\n   llama-server\n" + "   -r s\n" * n,
+    "generation_config.json": lambda n: json.dumps({"suppress_tokens": list(range(n))}, indent=1),
+}
+
+
+def seconds(path: Path, content: str) -> float:
+    path.write_text(content)
+    timer = timeit.Timer(lambda: registry.read_source(registry.open_source(path), None, None))
+    return min(timer.repeat(20, 1))
+
+
+def main() -> None:
+    print(f"{'':24}{USUAL:>6} lines{10 * USUAL:>6} lines  ratio")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, make in FILES.items():
+            small, large = (seconds(Path(folder, name), make(n)) for n in (USUAL, 10 * USUAL))
+            print(f"{name:24}{small * 1e3:9.1f} ms{large * 1e3:9.1f} ms{large / small:7.1f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -19,9 +19,9 @@ _STYLES = {"error": "error", "warning": "notice", "note": "dim"}
 @click.option("--strict", is_flag=True, help="Fails on warnings too.")
 @format_option("text", "json")
 def command(paths: tuple[str, ...], strict: bool, output_format: str) -> None:
-    """Find errors, and settings that have no effect, in files and folders.
+    """Find errors, and settings that have no effect.
 
-    It reads profiles, other tools' presets, grammars, JSON Schemas and env files.
+    PATH is a profile, another tool's preset, a grammar, a JSON Schema, an env file or a folder.
     """
     files: dict[str, None] = {}
     found: list[Finding] = []

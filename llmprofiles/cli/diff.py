@@ -29,7 +29,7 @@ _VALUE_WIDTH = 32
 @click.option("--exit-code", is_flag=True, help="Exits with 1 if the two differ.")
 @format_option("table", "json")
 def command(a: str, b: str, exit_code: bool, output_format: str) -> None:
-    """Compare what two profiles, or other tools' presets, resolve to."""
+    """Compare what two profiles or presets resolve to."""
     pair = _resolve_both(a, b)
     fields = [field for field in FIELDS if _key(pair[0], field) != _key(pair[1], field)]
     limited = [field for field in FIELDS if _rules(pair[0], field) != _rules(pair[1], field)]

@@ -29,7 +29,7 @@ _LOSSES = ("unsupported", "unknown_key")
 @click.option("--strict", is_flag=True, help="Fails if a setting or a limit would be lost.")
 @output_options
 def command(inputs: Inputs, target: str, strict: bool, output: Path | None, force: bool) -> None:
-    """Write the config for another tool, and say what that tool cannot express."""
+    """Write the config for another tool, and say what is lost."""
     stack = inputs.stack()
     resolution = Resolver(stack).resolve(inputs.request())
     output = None if is_stdout(output) else output

@@ -92,7 +92,7 @@ def _run(path: Path, read: Callable[[], Stack]) -> Iterator[Finding]:
 
 
 def _origins(layer: Layer) -> set[Origin]:
-    return {entry.origin for entry in (*layer.settings.values(), *layer.limits)}
+    return {x.origin for x in layer.settings.values()} | {x.origin for x in layer.limits}
 
 
 def _profile(reference: str) -> Stack:

@@ -27,6 +27,8 @@ def export(job: Job) -> Export:
         draft.gaps.append(Gap("n_predict", "as a variable it also caps requests"))
     if any(cap.reject for cap in caps):
         variables["on_limit"] = "reject"
+    if not draft.values:
+        job.remark(None, "nothing is set, so no variable is needed")
     text = "".join(f"export {PREFIX}{key.upper()}={word}\n" for key, word in variables.items())
     return job.finish(text, draft, lost=[limit for limit in limits if limit not in caps])
 

@@ -60,8 +60,7 @@ class Job:
         ]
         draft = Draft(target, resolution.config, stated, resolution.runtime)
         for field in RUNTIME:
-            origin = resolution.provenance[field].origin
-            if field in always or not (origin.layer in ("default", "model") or origin.implied):
+            if field in always or resolution.provenance[field].layer not in ("default", "model"):
                 draft.values[field] = resolution.value(field)
         if "model" in draft.values:
             draft.values["model"] = _portable_model(draft)

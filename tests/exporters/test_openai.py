@@ -57,10 +57,10 @@ def test_a_value_that_acts_is_sent_or_reported(to_body, values):
     sent = body.values | body.values.get("structured_outputs", {})
     sent.pop("structured_outputs", None)
     theirs = Resolver.load(env={}).resolve(sent)
-    if "mirostat" in lost(body):  # Other stages run in its place.
+    if lost(body) & {"mirostat", "min_keep"}:  # Without these, other stages settle the pick.
         return
     settled = ("temperature", "top_k", "top_p", "min_p") if ours.chain[-1] == "greedy" else ()
-    assert not settled or theirs.chain[-1] == "greedy" or lost(body) & {"typical_p", "min_keep"}
+    assert not settled or theirs.chain[-1] == "greedy" or "typical_p" in lost(body)
     for field in values.keys() & SAMPLING.keys() - lost(body) - {"samplers", *settled}:
         only_tunes = SAMPLING[field].off is None and SAMPLING[field].stage
         if ours.effect(field).acts and not only_tunes:

@@ -18,7 +18,6 @@ def export(job: Job) -> Export:
     draft = job.draft(HF.title, (*ALWAYS, "samplers", "n_predict"))
     values = draft.values
     values.pop("model", None)  # The file belongs in the model's own folder.
-    values.pop("cache_prompt", None)  # Each call of generate starts afresh anyway.
     draft.fixed_order(_ORDER)
     draft.no_window(_KEYS)
     draft.drop("seed", "the file cannot hold one; call transformers.set_seed")

@@ -12,9 +12,11 @@ import { isBlank, readPrompt, watchPrompt } from "./prompt.js";
 import { Settings } from "./settings.js";
 
 const SLOW_MS = 400;
+const REST_MS = 100;
 
 let settings = null;
 let showForm = null;
+let formTimer = null;
 
 const request = () => ({ ...picked(), ...settings.edits });
 
@@ -57,8 +59,10 @@ function markChart(reason) {
 
 function refresh() {
   refreshChart();
-  refreshForm();
   showForm();
+  // The chart comes first. What each field does is asked once a slider rests.
+  clearTimeout(formTimer);
+  formTimer = setTimeout(refreshForm, REST_MS);
 }
 
 onToken(watchPrompt(refreshChart));

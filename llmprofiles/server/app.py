@@ -9,11 +9,12 @@ from collections.abc import AsyncIterator, Sequence
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
-from starlette.routing import BaseRoute, Router
+from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from llmprofiles.errors import Error, printable, quote
 from llmprofiles.server import playground, reload, routes, wire
+from llmprofiles.server.calls import ROUTES
 from llmprofiles.server.faults import Refusal, busy, refusal_of
 from llmprofiles.server.guard import Guard
 from llmprofiles.server.state import State
@@ -41,6 +42,7 @@ class _App:
         self._guard = guard
         self._router = Router(table, False, _no_route, lifespan=self._lifespan)
         self._paths = {getattr(route, "path", "") for route in table}
+        self._direct = {r.path: r.app for r in table if isinstance(r, Route) and r.path in ROUTES}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -56,7 +58,8 @@ class _App:
 
         try:
             self._guard.check(scope)
-            await self._router(scope, receive, note_status)
+            direct = self._direct.get(scope["path"]) if scope["method"] == "POST" else None
+            await (direct or self._router)(scope, receive, note_status)
         except ClientDisconnect:
             status = _CLIENT_LEFT
         except (Exception, asyncio.CancelledError) as error:

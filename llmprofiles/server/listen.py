@@ -1,6 +1,7 @@
 """The socket, uvicorn, and the way out."""
 
 import contextlib
+import gc
 import ipaddress
 import logging
 import os
@@ -68,6 +69,7 @@ def serve(app: ASGIApp, listener: socket.socket, drain_seconds: int) -> None:
     server = _Server(config)
     # uvicorn raises the signal again once it has drained, which would end the process at once.
     signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    gc.freeze()  # What start-up made stays for good, so collections need not walk it.
     server.run([listener])
     if not server.started:
         raise EngineError("the server did not start; the lines above say why")

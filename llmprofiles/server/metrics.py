@@ -1,16 +1,16 @@
-"""Prometheus metrics. No label ever holds a client's own text."""
+"""Prometheus metrics. No label ever holds a client's own text.
 
-from collections.abc import Callable, Iterable
+Counts are plain numbers until they are scraped: the library's own objects lock for each one.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    ProcessCollector,
-    generate_latest,
-)
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from llmprofiles.errors import ConfigError, Notice
 from llmprofiles.policy import REFUSAL_HINT
@@ -19,49 +19,67 @@ if TYPE_CHECKING:
     from llmprofiles.engine import Generation
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-_SECONDS = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300)
+_SECONDS = (0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0, 300.0)
 
 
 class Metrics:
+    """The engine's thread counts tokens, and the event loop does all else."""
+
     def __init__(self) -> None:
+        self._gauges: list[tuple[str, str, Callable[[], float]]] = []
+        self._requests: Counter[tuple[str, int]] = Counter()
+        self._buckets: dict[str, list[int]] = defaultdict(lambda: [0] * (len(_SECONDS) + 1))
+        self._seconds: dict[str, float] = defaultdict(float)
+        self._limits: Counter[tuple[str | None, str]] = Counter()
+        self._notices: Counter[tuple[str]] = Counter()
+        self._tokens = {("prompt",): 0, ("completion",): 0}
         self._registry = CollectorRegistry()
+        self._registry.register(self)
         ProcessCollector(registry=self._registry)
-        self._ours: dict[str, Any] = {"namespace": "llmprof", "registry": self._registry}
-        self._requests = Counter("requests", "Requests.", ["route", "status"], **self._ours)
-        self._seconds = Histogram(
-            "request_seconds", "Time to the last byte.", ["route"], buckets=_SECONDS, **self._ours
-        )
-        self._limits = Counter(
-            "limits_hit", "Values that a limit stopped.", ["field", "action"], **self._ours
-        )
-        self._notices = Counter("notices", "Notices in replies.", ["kind"], **self._ours)
-        self._tokens = Counter("tokens", "Tokens of the embedded engine.", ["kind"], **self._ours)
-        self._children: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
 
     def gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
-        Gauge(name, text, **self._ours).set_function(read)
+        self._gauges.append((name, text, read))
 
     def count_request(self, route: str, status: int, seconds: float) -> None:
-        if (children := self._children.get((route, status))) is None:
-            children = self._requests.labels(route, status), self._seconds.labels(route)
-            self._children[route, status] = children
-        children[0].inc()
-        children[1].observe(seconds)
+        self._requests[route, status] += 1
+        self._buckets[route][bisect_left(_SECONDS, seconds)] += 1
+        self._seconds[route] += seconds
 
     def count_notices(self, notices: Iterable[Notice]) -> None:
-        for notice in notices:
-            self._notices.labels(notice.kind).inc()
-            if notice.kind == "limited" and notice.origin and notice.origin.layer == "request":
-                self._limits.labels(notice.field, "clamp").inc()
+        for kind, field, _, origin in notices:
+            self._notices[(kind,)] += 1
+            if kind == "limited" and origin and origin.layer == "request":
+                self._limits[field, "clamp"] += 1
 
     def count_refusal(self, error: ConfigError) -> None:
         for problem in error.problems:
             if problem.hint == REFUSAL_HINT:
-                self._limits.labels(problem.field, "reject").inc()
+                self._limits[problem.field, "reject"] += 1
 
     def count_tokens(self, generation: "Generation") -> None:
-        self._tokens.labels("prompt").inc(len(generation.prompt_tokens))
-        self._tokens.labels("completion").inc(len(generation.details))
+        self._tokens[("prompt",)] += len(generation.prompt_tokens)
+        self._tokens[("completion",)] += len(generation.details)
+
+    def collect(self) -> Iterator[Metric]:
+        yield _counter("requests", "Requests.", ["route", "status"], self._requests)
+        yield _counter("limits_hit", "Values that hit a limit.", ["field", "action"], self._limits)
+        yield _counter("notices", "Notices in replies.", ["kind"], self._notices)
+        yield _counter("tokens", "Tokens of the embedded engine.", ["kind"], self._tokens)
+        text, bounds = "Time to the last byte.", [*map(str, _SECONDS), "+Inf"]
+        times = HistogramMetricFamily("llmprof_request_seconds", text, labels=["route"])
+        for route, counts in self._buckets.items():
+            buckets = list(zip(bounds, accumulate(counts), strict=True))
+            times.add_metric([route], buckets, self._seconds[route])
+        yield times
+        for name, text, read in self._gauges:
+            yield GaugeMetricFamily(f"llmprof_{name}", text, float(read()))
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
+
+
+def _counter(name: str, text: str, labels: list[str], counts: dict[Any, int]) -> Metric:
+    family = CounterMetricFamily(f"llmprof_{name}", text, labels=labels)
+    for values, count in counts.items():
+        family.add_metric([str(value) for value in values], count)
+    return family

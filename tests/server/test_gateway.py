@@ -166,6 +166,13 @@ def test_a_gateway_outlives_its_upstream_and_follows_its_settings():
         assert "hunter2" not in gateway.log.read_text()
 
 
+def test_a_cap_on_a_hidden_length_is_sent_and_raises_no_notice(stub):
+    with serve("--upstream", stub.url, "--limit", "n_predict.max=9") as gateway:
+        assert gateway.chat()["notices"] == []
+        assert stub.body["n_predict"] == gateway.params()["n_predict"] == 9
+        assert stub.body.keys().isdisjoint({"grammar", "stop", "logit_bias"})
+
+
 def test_an_upstream_without_props_is_sent_no_defaults_of_ours(stub):
     stub.props = None
     with serve("--upstream", stub.url, "--top-k", 7, "-c", 99) as gateway:

@@ -47,6 +47,8 @@ def of_llama(reply: Any, model_defaults: bool) -> Facts:
         message = "the upstream's /props shows no settings; is --upstream-kind llama.cpp right?"
         layer = Layer(notices=(Notice("info", None, message),))
         return assumed(LLAMA, model_defaults)._replace(model=ModelFacts(layer))
+    # What it prints for a hidden field says nothing: `-n 64` shows as -1.
+    layer = layer._replace(settings={f: s for f, s in layer.settings.items() if f not in hidden})
     if not model_defaults:
         layer = Layer({field: s for field, s in layer.settings.items() if field == "n_ctx"})
         hidden = (*hidden, *assumed(LLAMA, model_defaults).hidden - {"n_ctx"})

@@ -8,6 +8,7 @@ import pydantic_core
 
 from llmprofiles.config import SamplingConfig
 from llmprofiles.errors import ConfigError, Notice, Problem
+from llmprofiles.exporters import draft
 from llmprofiles.exporters.draft import Gap
 from llmprofiles.fields import OTHER_IN_SLOT, RUNTIME, SAMPLING, is_off
 from llmprofiles.limits import Limit
@@ -61,13 +62,17 @@ class Planner:
         self._sent = frozenset((sent & SAMPLING.keys()) - self._left_alone)
         self._hidden = facts.hidden - own
         self._loading = {key: base.value(f) for f, key in dialect.runtime.items() if f in own}
+        # llama-server takes each field as it is, so those that a request leaves are spelt once.
+        steady = (self._sent & dialect.fields) - {*OTHER_IN_SLOT, "n_predict"}
+        self._steady = steady if dialect is LLAMA else frozenset()
+        self._spelt = self._spell(base.config, self._steady, "chat").values if self._steady else {}
         self._plans: dict[tuple[Any, ...], Plan] = {}
         self._lock = threading.Lock()
 
     def check(self) -> None:
         """Raise `ConfigError` if the upstream would not hold to one of the limits."""
         config, title = self._base.config, self._dialect.title
-        body = self._dialect.spell(config, self._sent, "chat", self._base.runtime.n_ctx)
+        body = self._spell(config, self._sent, "chat")
         absent = (
             Gap(field, f"{title} has no such setting")
             for field in self._limits
@@ -109,7 +114,7 @@ class Planner:
             detours.close_tools(tools, asked, "grammar" in self._hidden)
         config = detours.config
         fields = _with_slot(fields, config, has_tools=bool(tools) and tools not in detours.dropped)
-        values, gaps = dialect.spell(config, fields, api, resolution.runtime.n_ctx)
+        values, gaps = self._spell(config, fields - (self._steady - asked), api)
         gaps = tuple(gap for gap in gaps if gap.field != "n_predict")  # We answer 0 ourselves.
         hint = "change the request's settings, or its route"
         if gaps and (problems := list(self._unenforced(gaps, values, hint))):
@@ -124,9 +129,12 @@ class Planner:
             Report.of(notices + [gap.notice(config) for gap in gaps]),
             self._hidden - fields,
             {gap.field: gap.reason for gap in gaps if gap.field not in dialect.fields},
-            values | detours.extra,
+            self._spelt | values | detours.extra,
             frozenset(detours.dropped),
         )
+
+    def _spell(self, config: SamplingConfig, fields: frozenset[str], api: Api) -> draft.Body:
+        return self._dialect.spell(config, fields, api, self._base.runtime.n_ctx)
 
     def _is_locked(self, field: str) -> bool:
         limits = (*self._limits.get(field, ()), *self._limits.get(OTHER_IN_SLOT.get(field, ""), ()))

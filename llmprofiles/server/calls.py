@@ -7,6 +7,7 @@ from llmprofiles.config import SamplingConfig
 from llmprofiles.errors import Notice, quote
 from llmprofiles.names import is_blank
 from llmprofiles.origin import Origin
+from llmprofiles.provenance import shown_value
 from llmprofiles.resolution import Resolution
 from llmprofiles.scalars import Invalid, read_integer
 from llmprofiles.server.catalog import Offer
@@ -55,6 +56,10 @@ class Call(NamedTuple):
     @property
     def resolution(self) -> Resolution:
         return self.plan.resolution
+
+    @property
+    def shown_model(self) -> str:
+        return shown_value("model", self.model, folders=False) if self.model else ""
 
     @property
     def notices(self) -> tuple[Notice, ...]:

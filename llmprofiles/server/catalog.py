@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from llmprofiles.errors import ConfigError, Problem, quote
 from llmprofiles.layer import Layer, Setting
+from llmprofiles.model_store import display_name
 from llmprofiles.origin import Origin
 from llmprofiles.resolver import Resolver
 from llmprofiles.server.faults import Refusal
@@ -42,7 +43,8 @@ class Offer:
     def model(self) -> str | None:
         """The model that the operator named, if any."""
         base = self.resolver.resolve()
-        return None if base.provenance["model"].layer == "default" else base.runtime.model
+        is_named = base.provenance["model"].layer != "default"
+        return display_name(base.runtime.model) if is_named else None
 
     def model_for(self, body: Mapping[str, Any]) -> str | None:
         """The operator's model, or else the client's, unless that only picked a profile."""

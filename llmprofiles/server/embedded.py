@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.types import Receive, Send
 
-from llmprofiles.errors import Error, Notice, quote
+from llmprofiles.errors import ConfigError, Error, Notice, quote
 from llmprofiles.layer import Layer
 from llmprofiles.origin import Origin
 from llmprofiles.props import Shape
@@ -19,6 +19,7 @@ from llmprofiles.server.catalog import Catalog, Offer, Stacks, without
 from llmprofiles.server.engine_replies import NativeShape, OpenAIShape
 from llmprofiles.server.faults import Refusal, refusal_of
 from llmprofiles.server.metrics import Metrics
+from llmprofiles.server.reload import log_notices
 from llmprofiles.server.views import props_view
 from llmprofiles.server.wire import Body, Report
 from llmprofiles.server.worker import Worker
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from llmprofiles.engine import Generation, Runner
 
 _FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
+_TRIAL_PROMPTS: tuple[Any, ...] = ([{"role": "user", "content": "Hi"}], "Hi")
 _REFUSED = {
     "audio": "make audio",
     "echo": "echo the prompt",
@@ -64,13 +66,17 @@ class Embedded:
 
     @asynccontextmanager
     async def running(self, catalog: Catalog) -> AsyncIterator[None]:
+        log_notices(n for offer in catalog for n in self._plan({}, offer).report.notices)
         try:
             yield
         finally:
             await asyncio.to_thread(self.worker.close)
 
     def build(self, stacks: Stacks) -> Catalog:
-        return Catalog.of({name: self._as_loaded(s) for name, s in stacks.stacked().items()})
+        catalog = Catalog.of({name: self._as_loaded(s) for name, s in stacks.stacked().items()})
+        for offer in catalog:
+            self._try_out(offer)
+        return catalog
 
     async def prepare(self, api: Api, body: Body, offer: Offer) -> Call:
         if calls.is_slow_to_resolve(body):
@@ -132,6 +138,16 @@ class Embedded:
                 message = f"{quote(key)} is ignored: the embedded engine has no such setting"
                 notices.append(Notice("unsupported", key, message, Origin("request", key)))
         return Plan(resolution, resolution.config, Report.of(notices))
+
+    def _try_out(self, offer: Offer) -> None:
+        """Raise what only the model can tell, such as a token id outside its vocabulary."""
+        for prompt in _TRIAL_PROMPTS:
+            try:  # Nothing is decoded, so a generation that is running goes on undisturbed.
+                return self.worker.runner.generate(prompt, offer.resolver.resolve()).close()
+            except ConfigError as error:
+                if error.problems[0].field not in ("messages", "prompt"):
+                    raise
+        return None
 
     def _as_loaded(self, stack: Stack) -> Stack:
         """`stack`, with what was fixed when the model loaded in place of what it now asks for."""

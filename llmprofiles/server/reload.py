@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from llmprofiles.errors import ConfigError, Error, Problem, printable
+from llmprofiles.errors import ConfigError, Error, Notice, Problem, printable
 from llmprofiles.server.catalog import Catalog, Stacks
 from llmprofiles.server.faults import public_text
 
@@ -42,6 +42,11 @@ def _stamps(files: Iterable[Path]) -> _Stamps:
             changed = max(info.st_ctime_ns, info.st_mtime_ns)
             found[file] = _Stamp(changed, info.st_size, info.st_ino, stat.S_ISREG(info.st_mode))
     return found
+
+
+def log_notices(notices: Iterable[Notice]) -> None:
+    for message in dict.fromkeys(notice.message for notice in notices):
+        log.warning("notice: %s", printable(message))
 
 
 class Watcher:
@@ -109,8 +114,7 @@ class Watcher:
             self._stacks, self.catalog = stacks, catalog
             self.version += 1
             log.info("reloaded: config version %d", self.version)
-            for notice in dict.fromkeys(n for o in catalog for n in o.resolver.resolve().notices):
-                log.warning("notice: %s", printable(notice.message))
+            log_notices(n for offer in catalog for n in offer.resolver.resolve().notices)
         elif self.error:
             log.info("the files are valid again: config version %d", self.version)
         self.error = None

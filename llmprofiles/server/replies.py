@@ -41,7 +41,7 @@ class OpenAIReply:
             "id": ("chatcmpl-" if self._is_chat else "cmpl-") + os.urandom(12).hex(),
             "object": "chat.completion.chunk" if self._is_chat else "text_completion",
             "created": int(time.time()),
-            "model": call.offer.name or call.model or "",
+            "model": call.offer.name or call.shown_model,
         }
         self._offset = 0
 

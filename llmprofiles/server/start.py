@@ -8,7 +8,6 @@ from typing import NamedTuple
 from starlette.routing import BaseRoute
 
 from llmprofiles import engine
-from llmprofiles.errors import printable
 from llmprofiles.layer import Setting
 from llmprofiles.origin import BUILT_IN
 from llmprofiles.server import listen
@@ -93,8 +92,4 @@ def embedded(stacks: Stacks, metrics: Metrics, options: Options) -> Iterator[Par
     catalog = Catalog.of(stacks.stacked())
     with engine.Runner(catalog.base.resolver.runtime) as runner:
         room = 16 if options.max_queue is None else options.max_queue
-        backend = Embedded(runner, stacks.base, metrics, room)
-        found = [n for offer in backend.build(stacks) for n in offer.resolver.resolve().notices]
-        for notice in dict.fromkeys([*found, *runner.notices]):
-            log.warning("notice: %s", printable(notice.message))
-        yield Parts(backend)
+        yield Parts(Embedded(runner, stacks.base, metrics, room))

@@ -25,8 +25,8 @@ def props_view(
     props = call.offer.resolver.props(shape, folders=False)
     settings = props["default_generation_settings"]
     params = settings.get("params", settings)
-    for field in call.plan.unknown:
-        (params if field in SAMPLING else settings)[field] = None
+    params |= dict.fromkeys(call.plan.unknown & SAMPLING.keys())
+    settings |= dict.fromkeys(call.plan.unknown & {"n_ctx"})
     params["max_tokens"] = params["n_predict"]
     return props | {
         "provenance": props["provenance"] | _unknown_origins(call),

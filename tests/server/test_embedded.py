@@ -215,3 +215,10 @@ def test_a_reload_spares_a_request_in_flight_and_what_was_fixed_at_the_start(mod
         assert kinds(after["notices"]) == [("no_effect", "n_ctx")]
         assert server.get("/props")["default_generation_settings"]["n_ctx"] == 256
         assert server.post("/resolve", {})["runtime"]["n_ctx"] == 256
+        for text, says in [
+            ("logit_bias: {999999: 1}", "999999"),
+            ("chat_template: '{% if'", "templ"),
+        ]:
+            write("bot.yaml", text)  # Only the model can tell that these are broken.
+            eventually(lambda says=says: says in (server.get("/health")["config"]["error"] or ""))
+        assert server.say(max_tokens=1).isalpha()

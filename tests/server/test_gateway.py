@@ -47,6 +47,7 @@ def test_what_cannot_be_read_upstream_is_marked_unknown(pair):
     assert "xtc_probability" in props["unsupported"]
     resolved = pair[0].post("/resolve", {"top_p": 0.5, "xtc_probability": 1})
     assert (resolved["sampling"]["top_p"], resolved["sampling"]["min_p"]) == (0.5, None)
+    assert resolved["runtime"]["model"] is resolved["runtime"]["n_threads"] is None
     assert resolved["effects"]["xtc_probability"]["acts"] is False
     assert kinds(resolved["notices"]) == [("unsupported", "xtc_probability")]
 
@@ -99,7 +100,9 @@ def test_each_side_sees_only_its_own_key(pair):
     gateway, stub = pair
     cookies = {"Cookie": "k=client-secret", "X-Api-Key": "client-secret"}
     gateway.chat(fault="cookie")
-    gateway.http.post(f"{CHAT}?key=client-secret", json={"messages": HELLO}, headers=cookies)
+    gateway.http.post(
+        f"{CHAT}?key=client-secret", json={"api_key": "client-secret"}, headers=cookies
+    )
     path, headers, _ = stub.requests[-1]
     assert (path, headers["Authorization"]) == (CHAT, "Bearer upstream-secret")
     assert "client-secret" not in str(stub.requests)

@@ -32,7 +32,8 @@ _VOIDS: dict[str, Collection[str]] = {
 """Keys that pass, unless one of these fields is limited."""
 
 _OURS = frozenset(
-    {*SPELLINGS, *FOREIGN_SAMPLERS, *FOREIGN_SPELLINGS, *calls.NESTS, "profile", "n", "n_cmpl"}
+    {*SPELLINGS, *FOREIGN_SAMPLERS, *FOREIGN_SPELLINGS, *calls.NESTS, "n", "n_cmpl"}
+    | {"profile", "api_key"}  # Some clients put their key in the body.
 )
 _READ_HERE = frozenset({*_TOOL_KEYS, *_VOIDS, "messages", "prompt", "prompt_embeds", "stream"})
 _IDLE_ANYWHERE = frozenset({"stream_options", "user", "metadata", "store", "parallel_tool_calls"})

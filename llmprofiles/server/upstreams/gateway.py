@@ -15,10 +15,12 @@ from starlette.types import Receive, Send
 from llmprofiles.errors import ConfigError, printable
 from llmprofiles.fields import SAMPLING
 from llmprofiles.props import Shape
+from llmprofiles.provenance import shown_value
 from llmprofiles.server import calls, replies, wire
 from llmprofiles.server.calls import Api, Call
 from llmprofiles.server.catalog import Catalog, Offer, Stacks
 from llmprofiles.server.faults import Refusal, busy, public_text
+from llmprofiles.server.reload import log_notices
 from llmprofiles.server.upstreams import facts, ollama, planner
 from llmprofiles.server.upstreams.client import FAILURES, Client, not_json
 from llmprofiles.server.upstreams.dialects import LLAMA, OLLAMA, OPENAI, VLLM, Dialect
@@ -89,13 +91,15 @@ class Gateway:
         unsupported = SAMPLING.keys() - self._dialect.fields
         props = props_view(call, shape, self.name, unsupported)
         theirs = (await self._facts.get()).props if self._dialect is LLAMA else {}
-        props |= {"total_slots": None, "model_path": call.model or ""} | dict(theirs)
+        props |= {"total_slots": None, "model_path": call.shown_model} | dict(theirs)
         if shape == "2024":
             props["default_generation_settings"]["model"] = props.pop("model_path")
         return props
 
     async def models(self, catalog: Catalog) -> list[str]:
-        return [catalog.base.model] if catalog.base.model else await self._models.get()
+        if name := catalog.base.model:
+            return [shown_value("model", name, folders=False)]
+        return await self._models.get()
 
     async def answer(self, call: Call, receive: Receive, send: Send) -> None:
         stream = calls.switch(call.body, "stream")
@@ -220,8 +224,7 @@ class Gateway:
         except (Refusal, ConfigError) as error:
             log.warning("notice: %s; each request will try it again", printable(str(error)))
             return
-        for message in dict.fromkeys(notice.message for call in found for notice in call.notices):
-            log.warning("notice: %s", printable(message))
+        log_notices(notice for call in found for notice in call.notices)
 
 
 def _whole_events(data: bytes) -> tuple[bytes, bytes]:

@@ -109,6 +109,12 @@ class Reply:
     def _piece(self, line: Json) -> Piece:
         if error := line.get("error"):
             raise Refusal(502, f"the upstream failed: {without_folders(str(error))}")
+        try:
+            return self._read(line)
+        except (AttributeError, TypeError):
+            raise Refusal(502, "the upstream's reply is not in Ollama's shape") from None
+
+    def _read(self, line: Json) -> Piece:
         message, extras = line.get("message") or {}, {}
         if thinking := message.get("thinking"):
             extras["reasoning_content"] = thinking

@@ -27,6 +27,7 @@ _LONGEST_KEY = 8192
 _SET_HERE = ("profile", "env", "cli")
 _OURS_TO_APPLY = ("model", "system_prompt")
 _CLEARABLE = frozenset(field for field, spec in SAMPLING.items() if spec.clearable)
+_LOADING = frozenset({"model", "n_threads", "n_gpu_layers", "n_batch", "context_shift"})
 _CONTEXT = ("n_keep", "n_discard")
 
 
@@ -60,7 +61,7 @@ class Planner:
             shown -= {f for f in _CLEARABLE if is_off(f, base.value(f))}
         sent = shown | own | self._limits.keys()
         self._sent = frozenset((sent & SAMPLING.keys()) - self._left_alone)
-        self._hidden = facts.hidden - own
+        self._hidden = (facts.hidden | _LOADING) - own
         self._loading = {key: base.value(f) for f, key in dialect.runtime.items() if f in own}
         # llama-server takes each field as it is, so those that a request leaves are spelt once.
         steady = (self._sent & dialect.fields) - {*OTHER_IN_SLOT, "n_predict"}
@@ -86,8 +87,9 @@ class Planner:
     def key(self, api: Api, body: Body) -> tuple[Any, ...]:
         """Everything that the plan depends on. Clients repeat their settings with each message."""
         settings = {key: value for key, value in body.items() if key not in _CONTENT}
-        prompts = 1 if api == "chat" else _count_prompts(body)
-        return api, pydantic_core.to_json(settings), calls.tools_key(body), prompts
+        if api == "chat":
+            return api, pydantic_core.to_json(settings), calls.tools_key(body), 1
+        return api, pydantic_core.to_json(settings), None, _count_prompts(body)
 
     def known(self, key: tuple[Any, ...]) -> Plan | None:
         return self._plans.get(key)

@@ -94,7 +94,9 @@ def _schemas() -> Schema:
     part = _object({"type": _TEXT}, {"text": _TEXT})
     role = {"enum": ["system", "developer", "user", "assistant", "tool"]}
     message = _object({"role": role, "content": {"anyOf": [_NAME, _list(part)]}})
-    prompt = {"anyOf": [_TEXT, _list({"anyOf": [_TEXT, _COUNT, _list(_COUNT)]})]}
+    messages = _list(message, minItems=1, examples=[[{"role": "user", "content": "Hello"}]])
+    prompt: Schema = {"anyOf": [_TEXT, _list({"anyOf": [_TEXT, _COUNT, _list(_COUNT)]})]}
+    prompt["examples"] = ["Once upon a time"]
     error = _object({"message": _TEXT, "type": _TEXT, "param": _NAME, "code": _COUNT})
     counts = _object(dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"], _COUNT))
     choice = _object({"index": _COUNT, "finish_reason": _NAME})
@@ -102,9 +104,7 @@ def _schemas() -> Schema:
     config = _object({"version": _COUNT, "error": _NAME})
     return {
         "Request": _request(),
-        "ChatRequest": {
-            "allOf": [_ref("Request"), _object({"messages": _list(message, minItems=1)})]
-        },
+        "ChatRequest": {"allOf": [_ref("Request"), _object({"messages": messages})]},
         "TextRequest": {"allOf": [_ref("Request"), _object({"prompt": prompt})]},
         "Completion": _object({"choices": _list(choice), "notices": notices}, {"usage": counts}),
         "NativeCompletion": _object({}, {"content": _TEXT, "notices": notices})

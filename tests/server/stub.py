@@ -46,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/show":
             return self.answer(200, {})
         self.server.requests.append((self.path, dict(self.headers), body))
-        if self.path == "/api/chat":
+        if self.path in ("/api/chat", "/api/generate"):
             return self.answer(200, self.server.ollama_reply)
         return getattr(self, f"fault_{body.get('fault')}", lambda _: self.answer(200, REPLY))(body)
 

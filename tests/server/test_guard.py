@@ -1,5 +1,7 @@
 import pytest
 
+from llmprofiles.server.faults import Refusal
+from llmprofiles.server.guard import Guard
 from tests.server.servers import serve
 from tests.server.stub import stub_upstream
 
@@ -58,6 +60,13 @@ def test_a_name_that_was_pointed_at_this_machine_is_refused(keyless):
     rebound = {"Host": "pages.example.com:8080", "Origin": "http://pages.example.com:8080"}
     assert keyless.http.post("/completion", json={}, headers=rebound).status_code == 403
     assert keyless.http.get("/props", headers={"Host": rebound["Host"]}).status_code == 403
+
+
+def test_off_loopback_only_pages_are_held_to_the_known_names():
+    guard, host = Guard(on_loopback=False), (b"host", b"llm:8080")  # Tests listen on loopback only.
+    guard.check({"headers": [host]})
+    with pytest.raises(Refusal, match="--allow-host"):
+        guard.check({"headers": [host, (b"origin", b"http://llm:8080")]})
 
 
 @pytest.mark.parametrize("host", ["localhost:1", "a.localhost", "[::1]:8080", "LLM.internal:80"])

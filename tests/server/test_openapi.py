@@ -14,12 +14,13 @@ SCHEMATHESIS = Path(sys.executable).with_name("schemathesis")
 
 def fuzz(server, folder, examples):
     command = [SCHEMATHESIS, "run", f"{server.url}/openapi.json", "--seed", "1", "--no-color"]
-    command += ["--phases", "fuzzing", "--mode", "all", "--max-examples", str(examples)]
+    command += ["--phases", "examples,fuzzing", "--mode", "all", "--max-examples", str(examples)]
     command += ["--generation-database", "none", "--suppress-health-check", "all"]
     command += ["--checks", "not_a_server_error,response_schema_conformance"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
-    assert server.metric('llmprof_requests_total{route="/resolve",status="200"}') > 0
+    for route in ("/resolve", "/v1/completions", "/v1/chat/completions"):
+        assert server.metric(f'llmprof_requests_total{{route="{route}",status="200"}}') > 0
     assert 'status="500"' not in server.http.get("/metrics").text
 
 

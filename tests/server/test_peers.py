@@ -7,6 +7,7 @@ import pytest
 from tests.conftest import llama_server
 from tests.server.servers import CAP, HELLO, kinds, serve
 
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}]
 
 
@@ -49,6 +50,20 @@ def test_tools_and_lazy_triggers_cannot_displace_a_locked_grammar(llama, body):
 
 def test_tools_take_the_place_of_a_default_grammar_with_a_notice(llama):
     assert kinds(llama.chat(profile="digits", tools=TOOLS)["notices"]) == [("conflict", "grammar")]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": [{"content": "no role"}]},
+        {"messages": [{"role": "user", "content": [IMAGE]}]},
+        {"tools": [{"type": "other"}]},
+        {"tools": TOOLS, "tool_choice": "some"},
+    ],
+)
+def test_input_that_llama_server_calls_its_own_failure_is_a_400(llama, body):
+    reply = llama.http.post("/v1/chat/completions", json={"messages": HELLO} | body)
+    assert reply.status_code == 400, reply.text
 
 
 def test_streams_in_a_row_all_arrive(llama):

@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import lru_cache
@@ -22,6 +23,11 @@ FAILURES = (aiohttp.ClientError, TimeoutError)
 _CONNECT_SECONDS = 10
 _LOOKUP_SECONDS = 10
 _LONGEST_ERROR = 1 << 16
+# llama-server answers 500 to these faults of the client's.
+_BAD_INPUT = re.compile(
+    r"Failed to parse (messages|tools)|json\.exception\.type_error|Invalid tool_choice"
+    r"|input is not supported"
+)
 _CLOSE = {"Connection": "close"}
 
 
@@ -136,6 +142,8 @@ class Client:
             )
         if 400 <= status < 500:
             return Refusal(status, message, param and self.scrub(param))
+        if status == 500 and _BAD_INPUT.search(message):
+            return Refusal(400, message)
         log.warning("%s", printable(message))
         return Refusal(504 if status == 504 else 502, without_folders(message))
 

@@ -39,6 +39,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         if name in COMMANDS:
             command: click.Command = importlib.import_module(f"{__name__}.{COMMANDS[name]}").command
+            command.short_help = (command.help or "").partition("\n")[0]  # click would cut it.
             return command
         if not ctx.resilient_parsing and not name.startswith("-"):
             hint = did_you_mean(name, COMMANDS) or f"the commands are {', '.join(COMMANDS)}"

@@ -32,6 +32,6 @@ def __getattr__(name: str) -> Any:
         return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     except ModuleNotFoundError as error:
         raise EngineError(
-            f"running a model needs {error.name}, which comes with the [run] extra; "
+            f"running a model needs the [run] extra ({error.name} is missing); "
             "in the project's folder, install it with: pip install '.[run]'"
         ) from error

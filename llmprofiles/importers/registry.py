@@ -99,7 +99,7 @@ def _presets(source: Source, format: str) -> Sections:
 def _pick(source: Source, presets: Sections, section: str | None) -> Callable[[], Layer]:
     if section is None and len(presets) == 1:
         return next(iter(presets.values()))
-    if section in presets:
+    if section is not None and section in presets:
         return presets[section]
     file, names = source.text.name, ", ".join(name[:80] for name in presets)
     if section is None:

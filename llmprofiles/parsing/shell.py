@@ -91,7 +91,8 @@ class _Lexer:
         return error_at(span, f"this {mark} is never closed", "close it, or escape it")
 
     def tokens(self) -> Iterator[Token]:
-        here_documents, previous = [], ""
+        here_documents: list[str] = []
+        previous = ""
         for _ in range(MAX_VALUES + 1):
             self.skip(_GAPS[self.dialect])
             if (start := self.at) >= len(self.content):

@@ -101,7 +101,7 @@ class SamplingMiddleware:
             return
         try:
             call = await self._answer(route, catalog, scope, receive, send)
-            body = wire.dumps(planner.outgoing(call)) if call else b""
+            body = planner.outgoing(call) if call else b""
         except Error as error:
             await wire.send_refusal(send, refusal_of(error))
         except ClientDisconnect:

@@ -40,8 +40,8 @@ class Plan(NamedTuple):
     """Fields that are left to an upstream whose values cannot be read."""
     idle: Mapping[str, str] = {}
     """Fields that the upstream cannot apply, each with the reason."""
-    values: Mapping[str, Any] = {}
-    """The settings as the upstream spells them."""
+    settings: bytes = b"{}"
+    """The settings as the upstream spells them, in JSON."""
     dropped: frozenset[str] = frozenset()
     """The keys of the body that must not go upstream."""
 

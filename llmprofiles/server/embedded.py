@@ -106,7 +106,7 @@ class Embedded:
                 whole = _shape(call, generation).whole()
             return report.added_to(wire.dumps(whole)), report.headers
 
-        with self.worker.submit(job) as future, wire.WhileConnected(receive):
+        with self.worker.submit(job) as future, self.worker.patrol.watch(receive):
             content, headers = await future
         await wire.send_json(send, content, headers)
 
@@ -120,7 +120,7 @@ class Embedded:
                 _emit(call, generation, lambda x: loop.call_soon_threadsafe(outbox.put_nowait, x))
                 self._metrics.count_tokens(generation)
 
-        with wire.WhileConnected(receive), self.worker.submit(job) as future:
+        with self.worker.patrol.watch(receive), self.worker.submit(job) as future:
             future.add_done_callback(lambda _: outbox.put_nowait(None))
             while (item := await outbox.get()) is not None:
                 if isinstance(item, Report):

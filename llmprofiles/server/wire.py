@@ -1,6 +1,5 @@
 """Bodies in, and JSON, events and notices out."""
 
-import asyncio
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -31,6 +30,13 @@ _EVENTS = (
 
 def dumps(data: Any) -> bytes:
     return pydantic_core.to_json(data, inf_nan_mode="null")
+
+
+def merged(body: Body, more: bytes) -> bytes:
+    """`body` as JSON, with the members of the JSON object `more`, which has none of its keys."""
+    if more == b"{}":
+        return dumps(body)
+    return b"%b,%b" % (dumps(body)[:-1], more[1:]) if body else more
 
 
 def event(data: Any) -> bytes:
@@ -138,34 +144,3 @@ async def start_events(send: Send, headers: Headers) -> None:
 
 async def send_events(send: Send, events: bytes, *, last: bool = False) -> None:
     await send({"type": "http.response.body", "body": events, "more_body": not last})
-
-
-class WhileConnected:
-    """A block that ends in `ClientDisconnect` when the client leaves."""
-
-    _GRACE = 0.05  # A quick request is over by then, and never pays for the watching task.
-
-    def __init__(self, receive: Receive) -> None:
-        self._receive = receive
-        self._watch: asyncio.Task[None] | None = None
-        self._left = False
-
-    def __enter__(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._task = asyncio.current_task(loop)
-        self._timer = loop.call_later(self._GRACE, self._start)
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._timer.cancel()
-        if self._watch:
-            self._watch.cancel()
-        if self._left and self._task and not self._task.uncancel():
-            raise ClientDisconnect from None
-
-    def _start(self) -> None:
-        self._watch = asyncio.create_task(self._wait())
-
-    async def _wait(self) -> None:
-        while (await self._receive())["type"] != "http.disconnect":
-            pass
-        self._left = self._task is not None and self._task.cancel()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from starlette.requests import Request
 
 from llmprofiles.server.faults import busy
-from llmprofiles.server.wire import WhileConnected
+from llmprofiles.server.patrol import Patrol
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Runner
@@ -26,6 +26,7 @@ class Worker:
     def __init__(self, runner: "Runner", max_queue: int) -> None:
         self.runner = runner
         self.jobs = 0
+        self.patrol = Patrol()
         self._room = max_queue + 1
         self._thread = ThreadPoolExecutor(1, "engine")
 
@@ -46,7 +47,7 @@ class Worker:
 
     async def run(self, request: Request, job: Job[_T]) -> _T:
         """The result of `job`, which is cancelled if the client of `request` leaves."""
-        with self.submit(job) as future, WhileConnected(request.receive):
+        with self.submit(job) as future, self.patrol.watch(request.receive):
             return await future
 
     def close(self) -> None:

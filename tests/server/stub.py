@@ -82,6 +82,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.start(200, "text/event-stream", **{"Content-Length": 1000})
         self.wfile.write(EVENT + EVENT[:20])
 
+    def fault_stall(self, body):
+        self.start(200, "text/event-stream")
+        for _ in range(4):  # Each pause is within the timeout, but all of them are not.
+            self.wfile.write(EVENT)
+            time.sleep(0.5)
+        self.server.release.wait(20)
+
     def fault_endless(self, body):
         self.start(200, "text/event-stream")
         try:

@@ -151,6 +151,8 @@ def test_a_slow_upstream_is_a_504_and_a_full_gateway_a_503(stub):
         refused = gateway.http.post(CHAT, json={})
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
         assert slow.result().status_code == 504
+        *parts, last = events(gateway.http.post(CHAT, json={"fault": "stall", "stream": True}).text)
+        assert (len(parts), last["error"]["code"]) == (4, 504)
 
 
 def test_a_gateway_outlives_its_upstream_and_follows_its_settings():

@@ -49,7 +49,7 @@ class Client:
     def __init__(self, url: URL, key: str | None, timeout: float, *, is_base_url: bool) -> None:
         self.address = str(url.with_user(None))
         self._secrets = [secret for secret in (key, url.password) if secret]
-        self._timeout = timeout
+        self.timeout = timeout
         self._headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
         if key:
             self._headers["Authorization"] = f"Bearer {key}"
@@ -68,36 +68,41 @@ class Client:
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        connect = min(self._timeout, _CONNECT_SECONDS)
+        connect = min(self.timeout, _CONNECT_SECONDS)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-            headers=self._headers,
-            timeout=aiohttp.ClientTimeout(sock_connect=connect, sock_read=self._timeout),
+            timeout=aiohttp.ClientTimeout(sock_connect=connect),
             cookie_jar=aiohttp.DummyCookieJar(),  # One client's cookie must not serve another.
         ) as self._session:
             yield
 
     async def post(self, route: str, data: bytes, *, reuse: bool = True) -> aiohttp.ClientResponse:
-        """A reply with status 200, for the caller to read and release."""
-        url, headers = self._locate(route), None if reuse else _CLOSE
+        """A reply with status 200. The caller reads it, times it and releases it."""
+        url, headers = self._locate(route), self._headers if reuse else self._headers | _CLOSE
         try:
             reply = await self._session.post(url, data=data, headers=headers, allow_redirects=False)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
             if isinstance(error, aiohttp.ClientConnectorError):
                 raise
             # A kept connection may have been closed just as we took it up.
-            reply = await self._session.post(url, data=data, headers=_CLOSE, allow_redirects=False)
+            headers = self._headers | _CLOSE
+            reply = await self._session.post(url, data=data, headers=headers, allow_redirects=False)
         if reply.status != 200:
             raise await self._refusal(reply)
         return reply
 
     async def look_up(self, route: str, body: Any = None) -> dict[str, Any]:
         """A JSON object that the upstream gives without generating."""
-        timeout = aiohttp.ClientTimeout(total=min(self._timeout, _LOOKUP_SECONDS))
+        timeout = aiohttp.ClientTimeout(total=min(self.timeout, _LOOKUP_SECONDS))
         method, data = ("GET", None) if body is None else ("POST", wire.dumps(body))
         with self.failing():
             async with self._session.request(
-                method, self._locate(route), data=data, timeout=timeout, allow_redirects=False
+                method,
+                self._locate(route),
+                data=data,
+                headers=self._headers,
+                timeout=timeout,
+                allow_redirects=False,
             ) as reply:
                 if reply.status != 200:
                     raise await self._refusal(reply)

@@ -20,6 +20,7 @@ from llmprofiles.server import calls, replies, wire
 from llmprofiles.server.calls import Api, Call
 from llmprofiles.server.catalog import Catalog, Offer, Stacks
 from llmprofiles.server.faults import Refusal, busy, public_text
+from llmprofiles.server.patrol import Patrol, Watch
 from llmprofiles.server.reload import log_notices
 from llmprofiles.server.upstreams import facts, ollama, planner
 from llmprofiles.server.upstreams.client import FAILURES, Client, not_json
@@ -44,6 +45,7 @@ class Gateway:
     ) -> None:
         self.name = dialect.name
         self.in_flight = 0
+        self._patrol = Patrol(client.timeout)
         self._client, self._dialect = client, dialect
         self._model_defaults = model_defaults
         self._room = max(max_queue, 1)
@@ -108,10 +110,11 @@ class Gateway:
             return
         if self._dialect is OPENAI and call.model is None:
             raise Refusal(400, "model is missing; name one, or start with --model", "model")
-        route, body = _ROUTES[call.api], planner.outgoing(call)
         if self._dialect is OLLAMA:
-            route, body = ollama.request(call, body, stream)
-        content = await self._exchange(route, body, receive, (call, send) if stream else None)
+            route, data = ollama.request(call, planner.passed_on(call), stream)
+        else:
+            route, data = _ROUTES[call.api], planner.outgoing(call)
+        content = await self._exchange(route, data, receive, (call, send) if stream else None)
         if stream:
             await wire.send_events(send, content, last=True)
             return
@@ -128,7 +131,7 @@ class Gateway:
 
         async def relay(request: Request) -> Response:
             body = await wire.read_body(request.scope, request.receive, max_body_bytes)
-            content = await self._exchange(request.scope["path"], body, request.receive)
+            content = await self._exchange(request.scope["path"], wire.dumps(body), request.receive)
             return Response(content, media_type="application/json")
 
         paths = ["/v1/embeddings"]
@@ -137,32 +140,39 @@ class Gateway:
         return [Route(path, relay, methods=["POST"]) for path in paths]
 
     async def _exchange(
-        self, route: str, body: Body, receive: Receive, stream: tuple[Call, Send] | None = None
+        self, route: str, data: bytes, receive: Receive, stream: tuple[Call, Send] | None = None
     ) -> bytes:
-        """Send `body`, and return what of the reply has not been streamed to the client."""
+        """Send `data`, and return what of the reply has not been streamed to the client."""
         if self.in_flight >= self._room:
             raise busy("too many requests are waiting for the upstream")
         # llama-server may drop a connection that has carried a stream.
         reuse = not (stream and self._dialect is LLAMA)
         self.in_flight += 1
         try:
-            with wire.WhileConnected(receive):
-                async with await self._client.post(route, wire.dumps(body), reuse=reuse) as reply:
-                    return await (self._relay(reply, *stream) if stream else reply.read())
+            with self._patrol.watch(receive) as watch:
+                reply = await self._client.post(route, data, reuse=reuse)
+                try:
+                    if stream is None:
+                        return await reply.read()
+                    return await self._relay(reply, _heard(reply, watch), *stream)
+                finally:
+                    reply.release()  # If it is unread, this closes its connection.
         except FAILURES as error:
             raise self._client.failure(error) from None
         finally:
             self.in_flight -= 1
 
-    async def _relay(self, reply: aiohttp.ClientResponse, call: Call, send: Send) -> bytes:
+    async def _relay(
+        self, reply: aiohttp.ClientResponse, parts: AsyncIterator[bytes], call: Call, send: Send
+    ) -> bytes:
         if self._dialect is OLLAMA:
-            await ollama.Reply(call).stream(reply, send)
+            await ollama.Reply(call).stream(parts, send)
             return b""
         if reply.content_type != "text/event-stream":
             raise Refusal(502, "the upstream's reply is not a stream; is --upstream-kind right?")
         await wire.start_events(send, call.plan.report.headers)
         held = b""
-        async for data in reply.content.iter_any():
+        async for data in parts:
             # Only whole events go out, so that an error can follow at any point.
             held += data
             if held.endswith((b"\n\n", b"\r\n\r\n")):
@@ -225,6 +235,12 @@ class Gateway:
             log.warning("notice: %s; each request will try it again", printable(str(error)))
             return
         log_notices(notice for call in found for notice in call.notices)
+
+
+async def _heard(reply: aiohttp.ClientResponse, watch: Watch) -> AsyncIterator[bytes]:
+    async for data in reply.content.iter_any():
+        watch.heard()
+        yield data
 
 
 def _whole_events(data: bytes) -> tuple[bytes, bytes]:

@@ -2,9 +2,9 @@
 
 import json
 import os
+from collections.abc import AsyncIterator
 from typing import Any
 
-import aiohttp
 from starlette.types import Send
 
 from llmprofiles.errors import quote
@@ -18,9 +18,13 @@ from llmprofiles.server.wire import Body
 _LONGEST_LINE = 1 << 24
 
 
-def request(call: Call, body: Body, stream: bool) -> tuple[str, Body]:
-    """The route and the body for Ollama, from the body that the planner made."""
-    body["stream"] = stream
+def request(call: Call, body: Body, stream: bool) -> tuple[str, bytes]:
+    """The route and the body for Ollama, from what is passed on of the client's `body`."""
+    route, body = _translated(call, body | {"stream": stream})
+    return route, wire.merged(body, call.plan.settings)
+
+
+def _translated(call: Call, body: Body) -> tuple[str, Body]:
     if body.get("functions"):
         raise Refusal(400, "functions: Ollama takes them only as tools", "functions")
     if (effort := body.pop("reasoning_effort", None)) is not None:
@@ -90,11 +94,11 @@ class Reply:
         line = read_object(content)
         return wire.dumps(self._shape.whole(self._piece(line), *self._end(line)))
 
-    async def stream(self, reply: aiohttp.ClientResponse, send: Send) -> None:
+    async def stream(self, parts: AsyncIterator[bytes], send: Send) -> None:
         await wire.start_events(send, self._call.plan.report.headers)
         await wire.send_events(send, self._shape.opening())
         rest = b""
-        async for data in reply.content.iter_any():
+        async for data in parts:
             *lines, rest = (rest + data).split(b"\n")
             for line in map(read_object, filter(bytes.strip, lines)):
                 if delta := self._shape.delta(self._piece(line)):

@@ -19,7 +19,7 @@ from llmprofiles.server.catalog import Offer, without
 from llmprofiles.server.upstreams.detours import Detours
 from llmprofiles.server.upstreams.dialects import LLAMA, Dialect
 from llmprofiles.server.upstreams.facts import Facts
-from llmprofiles.server.wire import Body, Report
+from llmprofiles.server.wire import Body, Report, dumps, merged
 
 _CONTENT = frozenset({"messages", "prompt", "prompt_embeds", "tools", "functions", "user"})
 _PLANS_KEPT = 256
@@ -131,8 +131,8 @@ class Planner:
             Report.of(notices + [gap.notice(config) for gap in gaps]),
             self._hidden - fields,
             {gap.field: gap.reason for gap in gaps if gap.field not in dialect.fields},
-            self._spelt | values | detours.extra,
-            frozenset(detours.dropped),
+            dumps(self._spelt | values | detours.extra),
+            frozenset(detours.dropped | (body.keys() & values.keys())),
         )
 
     def _spell(self, config: SamplingConfig, fields: frozenset[str], api: Api) -> draft.Body:
@@ -179,11 +179,14 @@ def _count_prompts(body: Body) -> int:
     return max(1, sum(len(calls.prompts(prompt)) for prompt in given if prompt is not None))
 
 
-def outgoing(call: Call) -> Body:
+def outgoing(call: Call) -> bytes:
     """The client's body, with the resolved settings in place of its own."""
+    return merged(passed_on(call), call.plan.settings)
+
+
+def passed_on(call: Call) -> Body:
     plan = call.plan
     body = {key: value for key, value in call.body.items() if key not in plan.dropped}
-    body.update(plan.values)
     if call.model is not None:
         body["model"] = call.model
     if call.api == "chat" and (system := plan.resolution.runtime.system_prompt):

@@ -178,6 +178,17 @@ def test_a_cap_on_a_hidden_length_is_sent_and_raises_no_notice(stub):
         assert stub.body.keys().isdisjoint({"grammar", "stop", "logit_bias"})
 
 
+@pytest.mark.parametrize("kind", ["llama.cpp", "ollama", "vllm"])
+def test_without_model_defaults_the_built_in_ones_are_sent(stub, write, folder, kind):
+    write("big.yaml", "model: big-model\n")
+    flags = ("--upstream-kind", kind, "--no-model-defaults", "--offer", "big.yaml")
+    with serve("--upstream", stub.url, *flags, cwd=folder) as gateway:
+        assert gateway.chat(model="big")["notices"] == []
+        sent, shown = stub.body.get("options", stub.body), gateway.params(profile="big")
+        assert (sent["temperature"], sent["top_p"]) == (shown["temperature"], shown["top_p"])
+        assert (sent["temperature"], sent["top_p"], stub.body["model"]) == (0.8, 0.95, "big-model")
+
+
 def test_an_upstream_without_props_is_sent_no_defaults_of_ours(stub):
     stub.props = None
     with serve("--upstream", stub.url, "--top-k", 7, "-c", 99) as gateway:

@@ -159,6 +159,7 @@ def refusals():
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        os.environ["LLMPROF_CACHE"] = scratch  # So that no cached model adds a fixed cost.
         one_request()
         whole_process()
         growth()

@@ -34,7 +34,9 @@ def fold(stack: Stack) -> Fold:
     history: History = {name: (Setting(value, BUILT_IN),) for name, value in DEFAULTS.items()}
     for layer in stack.layers:
         history = stack_on(history, layer.settings)
-    history["n_ctx"] = _fit_context(history["n_ctx"], stack.model.context_length)
+    notices = [notice for layer in stack.layers for notice in layer.notices]
+    if trained := stack.model.context_length:
+        history["n_ctx"] = _fit_context(history["n_ctx"], trained, notices)
     winners = {name: settings[0] for name, settings in history.items()}
     policy = Policy(_limits(stack, winners["n_predict"]))
     breaches = policy.hold_operator(winners)
@@ -42,7 +44,6 @@ def fold(stack: Stack) -> Fold:
     values |= {name: breach.clamped for name, breach in breaches.items()}
     config = SamplingConfig.model_construct(**_only(SAMPLING, values))
     runtime = RuntimeConfig.model_construct(**_only(RUNTIME, values))
-    notices = [notice for layer in stack.layers for notice in layer.notices]
     notices += _idle_limits(policy, config)
     chosen = {name: setting for name, setting in winners.items() if setting.origin.chosen}
     return Fold(history, chosen, config, runtime, policy, breaches, tuple(notices), stack.model)
@@ -64,13 +65,19 @@ def _only(fields: Mapping[str, object], values: Mapping[str, Any]) -> dict[str, 
     return {name: values[name] for name in fields}
 
 
-def _fit_context(settings: tuple[Setting, ...], trained: int | None) -> tuple[Setting, ...]:
+def _fit_context(
+    settings: tuple[Setting, ...], trained: int, notices: list[Notice]
+) -> tuple[Setting, ...]:
+    """No engine runs a context longer than the model's own, so none is shown."""
     value, origin = settings[0]
-    if trained and value == 0:
-        return (Setting(trained, origin), *settings[1:])
-    if trained and origin == BUILT_IN and trained < value:
+    if 0 < value <= trained:
+        return settings
+    if origin == BUILT_IN:
         return (Setting(trained, Origin("model", "the model's context length")), *settings)
-    return settings
+    if value:
+        lead = f"n_ctx {value} ({origin.short}) is more than the model was trained on"
+        notices.append(Notice("adjusted", "n_ctx", f"{lead}, so {trained} is used", origin))
+    return (Setting(trained, origin), *settings[1:])
 
 
 def _limits(stack: Stack, n_predict: Setting) -> list[Limit]:

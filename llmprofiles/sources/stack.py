@@ -72,11 +72,15 @@ def load_stack(
     )
     if problems:
         raise ConfigError(*problems)
-    models = [Setting(DEFAULT_MODEL, BUILT_IN)] if read_default_model else []
-    models += [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]
-    if models and read_model_file:
-        return stack._replace(model=read_model(models[-1], defaults=model_defaults))
-    return stack
+    if not read_model_file:
+        return stack
+    if named := [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]:
+        return stack._replace(model=read_model(named[-1], defaults=model_defaults))
+    if not read_default_model:
+        return stack
+    # Only its template: a config must not depend on whether the default model is cached.
+    default = read_model(Setting(DEFAULT_MODEL, BUILT_IN), defaults=False)
+    return stack._replace(model=ModelFacts(chat_template=default.chat_template))
 
 
 def _rejects(policy: Setting | None) -> bool:

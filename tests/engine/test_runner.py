@@ -5,7 +5,8 @@ import threading
 import psutil
 import pytest
 
-from llmprofiles import ConfigError, EngineError, Resolver
+from llmprofiles import ConfigError, EngineError, Resolver, RuntimeConfig
+from llmprofiles.engine import Runner
 from llmprofiles.engine.native import lib
 from tests.engine.conftest import CHAT, LOOP, STORY, context_length, load, resolve
 
@@ -207,7 +208,8 @@ def test_context_shift_goes_on_to_the_training_context_and_no_further(edited_mod
 
 def test_runtime_settings_that_cannot_act_get_a_notice(edited_model):
     short = edited_model(context_length(8192), context_length(40))
-    with load(short, n_ctx=100, context_shift=True, n_gpu_layers=9) as runner:
+    fields = {"n_threads": 1, "n_ctx": 100, "context_shift": True, "n_gpu_layers": 9}
+    with Runner(RuntimeConfig(model=str(short), **fields)) as runner:
         fields = {notice.field for notice in runner.notices}
         assert runner.n_ctx == 40
     on_cpu = set() if lib.llama_supports_gpu_offload() else {"n_gpu_layers"}

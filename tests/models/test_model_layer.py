@@ -85,6 +85,12 @@ def test_n_ctx_is_4096_or_the_models_own_if_smaller(gguf_with, resolved, own, fl
     assert resolved("--model", gguf_with(context=own), *flags)["runtime"]["n_ctx"] == expected
 
 
+def test_a_context_longer_than_the_models_own_shows_as_it_runs(gguf_with, resolved):
+    result = resolved("--model", gguf_with(context=2048), "-c", "9999")
+    assert result["runtime"]["n_ctx"] == 2048
+    assert [(n["kind"], n["field"]) for n in result["notices"]] == [("adjusted", "n_ctx")]
+
+
 def test_a_models_value_outside_a_limit_is_clamped(gguf_with, resolved):
     result = resolved("--model", gguf_with(temp=1.5), "--limit", "temperature.max=1")
     assert result["sampling"]["temperature"] == 1

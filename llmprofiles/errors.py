@@ -11,6 +11,9 @@ NoticeKind = Literal[
     "limited", "no_effect", "unknown_key", "conflict", "unsupported", "adjusted", "unset", "info"
 ]
 
+LOSSES = ("unsupported", "unknown_key")
+"""The kinds of notice which mean that a setting was left out. `--strict` refuses them."""
+
 _LONGEST_QUOTE = 60
 
 

@@ -29,6 +29,9 @@ SPELLINGS = {spelt: name for name, spec in FIELDS.items() for spelt in (name, *s
 FILE_KEYS = {f"{name}_file": name for name, spec in FIELDS.items() if spec.from_file}
 """Keys such as `grammar_file`, with the field that the file fills."""
 
+FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
+"""The runtime fields that cannot change once a model is loaded."""
+
 OTHER_IN_SLOT = {"grammar": "json_schema", "json_schema": "grammar"}
 
 

@@ -7,15 +7,13 @@ import click
 from llmprofiles.cli.options import Inputs, resolving_command
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.writing import emit, is_stdout, output_options, refuse_to_replace
-from llmprofiles.errors import ConfigError, Notice, Problem
+from llmprofiles.errors import LOSSES, ConfigError, Notice, Problem
 from llmprofiles.exporters.job import Job, is_model_file
 from llmprofiles.exporters.registry import TARGETS
 from llmprofiles.files import write_atomically
 from llmprofiles.model_store import is_remote
 from llmprofiles.resolution import Resolution
 from llmprofiles.resolver import Resolver
-
-_LOSSES = ("unsupported", "unknown_key")
 
 
 @resolving_command("export")
@@ -42,7 +40,7 @@ def command(inputs: Inputs, target: str, strict: bool, output: Path | None, forc
     )
     text, found, side_files = TARGETS[target](job)
     notices = [*_own_notices(resolution), *found]
-    if strict and (losses := [notice for notice in notices if notice.kind in _LOSSES]):
+    if strict and (losses := [notice for notice in notices if notice.kind in LOSSES]):
         hint = "change it, or export without --strict"
         raise ConfigError(*(Problem(loss.message, None, loss.field, hint) for loss in losses))
     for path in filter(None, (output, *side_files)):

@@ -8,7 +8,7 @@ import click
 
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.writing import emit, output_options
-from llmprofiles.errors import ConfigError, Notice, Problem, printable
+from llmprofiles.errors import LOSSES, ConfigError, Notice, Problem, printable
 from llmprofiles.exporters.profile import profile_text
 from llmprofiles.fields import DEFAULTS
 from llmprofiles.importers import registry
@@ -20,8 +20,6 @@ from llmprofiles.resolver import Resolver
 from llmprofiles.sources.profiles import read_any
 from llmprofiles.sources.search import Address, split_address
 from llmprofiles.sources.stack import Stack
-
-_LOSSES = ("unsupported", "unknown_key")
 
 
 @click.command("import")
@@ -47,7 +45,7 @@ def command(file: str, format: str | None, strict: bool, output: Path | None, fo
         source = registry.open_source(Path(os.path.expanduser(address.name)))
     layer, extends = read_any(source, address)
     format = address.format or registry.detect(source)
-    losses = [notice for notice in layer.notices if notice.kind in _LOSSES]
+    losses = [notice for notice in layer.notices if notice.kind in LOSSES]
     if strict and losses:
         hint = "without --strict, the rest is imported"
         raise ConfigError(*(Problem(n.message, n.origin, n.field, hint) for n in losses))

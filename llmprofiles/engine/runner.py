@@ -19,9 +19,8 @@ from llmprofiles.engine.sampler import Sampler
 from llmprofiles.engine.schema_grammar import schema_to_grammar
 from llmprofiles.engine.stages import StageFactory, check_ids
 from llmprofiles.errors import ConfigError, EngineError, Notice, Problem
+from llmprofiles.fields import FIXED_AT_LOAD
 from llmprofiles.resolution import Resolution
-
-_FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
 
 
 class Runner:
@@ -144,7 +143,7 @@ class Runner:
         self, prompt: Prompt, resolution: Resolution, config: SamplingConfig
     ) -> Iterator[Notice]:
         runtime = resolution.runtime
-        for field in _FIXED_AT_LOAD:
+        for field in FIXED_AT_LOAD:
             differs = getattr(runtime, field) != getattr(self.runtime, field)
             if differs and resolution.provenance[field].layer != "default":
                 yield Notice("no_effect", field, f"{field} takes effect when a model is loaded")

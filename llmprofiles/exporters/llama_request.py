@@ -10,7 +10,7 @@ from llmprofiles.frozen import thaw
 TITLE = "llama-server"
 
 _REMOVED = ("tfs_z", "penalize_nl", "penalty_prompt")
-_NEVER_WRITTEN = "\uffff"  # Unicode keeps this code point out of text.
+NEVER_WRITTEN = "\uffff"  # Unicode keeps this code point out of text.
 
 
 def fit_llama(draft: Draft) -> None:
@@ -35,7 +35,7 @@ def llama_body(
     draft.finite_windows(n_ctx)
     values = thaw(draft.values)
     if values.get("dry_sequence_breakers") == []:  # An empty list is refused.
-        values["dry_sequence_breakers"] = [_NEVER_WRITTEN]
+        values["dry_sequence_breakers"] = [NEVER_WRITTEN]
     if chat and "json_schema" in values:
         values["response_format"] = response_format(values.pop("json_schema"))
     return Body(values, tuple(draft.gaps))

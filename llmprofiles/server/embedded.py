@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from starlette.types import Receive, Send
 
 from llmprofiles.errors import ConfigError, Error, Notice, quote
+from llmprofiles.fields import FIXED_AT_LOAD
 from llmprofiles.layer import Layer
 from llmprofiles.origin import Origin
 from llmprofiles.props import Shape
@@ -28,7 +29,6 @@ from llmprofiles.sources.stack import Stack
 if TYPE_CHECKING:
     from llmprofiles.engine import Generation, Runner
 
-_FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
 _TRIAL_PROMPTS: tuple[Any, ...] = ([{"role": "user", "content": "Hi"}], "Hi")
 _REFUSED = {
     "audio": "make audio",
@@ -160,13 +160,13 @@ class Embedded:
                 notices.append(Notice("no_effect", field, message, origin))
         if then == now:
             return stack
-        stack = without(stack, _FIXED_AT_LOAD)
+        stack = without(stack, FIXED_AT_LOAD)
         return stack._replace(profiles=(Layer(then, notices=tuple(notices)), *stack.profiles))
 
 
 def _load_settings(stack: Stack) -> dict[str, Any]:
     layers = (*stack.profiles, *stack.env, stack.cli)
-    return {f: x.settings[f] for x in layers for f in _FIXED_AT_LOAD if f in x.settings}
+    return {f: x.settings[f] for x in layers for f in FIXED_AT_LOAD if f in x.settings}
 
 
 def _shape(call: Call, generation: "Generation") -> NativeShape | OpenAIShape:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from llmprofiles.config import SamplingConfig
 from llmprofiles.exporters import llama_request, ollama, openai, vllm
 from llmprofiles.exporters.draft import Body, Draft
+from llmprofiles.exporters.llama_request import NEVER_WRITTEN
 from llmprofiles.fields import SAMPLING
 from llmprofiles.frozen import thaw
 from llmprofiles.server.calls import Api
@@ -14,7 +15,6 @@ Spell = Callable[[SamplingConfig, Collection[str], Api, int], Body]
 """From a config, the fields to send, the route and the context size, to the keys of a body."""
 
 _ANY_TEXT = "root ::= .*"
-_NEVER_WRITTEN = "\uffff"
 _PENALTIES = frozenset({"presence_penalty", "frequency_penalty"})
 _COMMON = _PENALTIES | {"temperature", "top_p", "seed", "stop", "n_predict", "n_probs"}
 _LOCAL = _COMMON | {"top_k", "min_p", "repeat_penalty", "json_schema"}
@@ -40,7 +40,7 @@ def _llama(config: SamplingConfig, fields: Collection[str], api: Api, n_ctx: int
     if is_cleared and "grammar" in fields:
         body.values["grammar"] = _ANY_TEXT
     if "stop" in fields and not config.stop:
-        body.values["stop"] = [_NEVER_WRITTEN]
+        body.values["stop"] = [NEVER_WRITTEN]
     return body
 
 

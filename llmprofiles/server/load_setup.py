@@ -30,11 +30,18 @@ from llmprofiles.settings.scalars import Invalid
 from llmprofiles.sources.environment import Environment, split_list
 from llmprofiles.sources.profile_file import Profile
 from llmprofiles.sources.profiles import layers_of
+from llmprofiles.sources.request import request_reader
 from llmprofiles.sources.server_file import EMBEDDED, Part, ServerFile, read_server_file
 from llmprofiles.sources.server_options import KEY, OF_AN_UPSTREAM, OPTIONS, validated, values_of
 from llmprofiles.sources.stack import load_stack, wants_model_defaults
 
-_NEED_AN_UPSTREAM = ("upstream_kind", "upstream_key", "upstream_timeout", "only_known_keys")
+_NEED_AN_UPSTREAM = (
+    "upstream_kind",
+    "upstream_key",
+    "upstream_timeout",
+    "only_known_keys",
+    "pass_key",
+)
 _NO_FILE = ServerFile(Path(), Part(Origin("cli", "--config"), {}, Profile(Layer())), {})
 
 
@@ -199,15 +206,32 @@ class _Loader:
         return found
 
     def _place(self, label: str, settings: Mapping[str, Setting]) -> Place:
-        values, has_file = values_of(settings), self._file is not _NO_FILE
+        values = values_of(settings)
+        has_file = self._file is not _NO_FILE
+        if "pass_key" in settings:
+            self._check_pass_keys(settings["pass_key"])
         return UpstreamPlace(
-            label,
-            **{key: values[option] for key, option in OF_AN_UPSTREAM.items()},
+            label=label,
+            url=values["upstream"],
+            kind=values["upstream_kind"],
+            key=values["upstream_key"],
+            timeout=values["upstream_timeout"],
+            only_known_keys=values["only_known_keys"],
+            pass_keys=frozenset(values["pass_key"]),
+            max_queue=values["max_queue"],
             model_defaults=self._model_defaults,
             is_watched=has_file,
             counts_streams=has_file or bool(values["request_log"]),
             origin=settings["upstream"].origin,
         )
+
+    def _check_pass_keys(self, given: Setting) -> None:
+        reader = request_reader(self._fields)
+        for key in given.value:
+            if reader.reads(key.lower()):
+                message = f"pass_key names the setting {quote(key)}, which would void its limits"
+                hint = "leave it out; the upstream gets its resolved value"
+                self._faults.fail(message, given.origin, hint=hint)
 
     def _models(self, upstreams: Mapping[str, Place]) -> dict[str, ModelEntry] | None:
         if (parts := self._file.sections.get("models")) is None:
@@ -256,7 +280,12 @@ class _Loader:
             if self._is_withdrawn(part.settings["key_env"]):
                 continue
             key, origin = self._secret(part.settings["key_env"])
-            caller = Caller(name, self._own_layers(part), part.get("models"))
+            caller = Caller(
+                name=name,
+                layers=self._own_layers(part),
+                models=part.get("models"),
+                admin=part.get("admin", False),
+            )
             if (other := callers.setdefault(digest(key.encode()), caller)) is not caller:
                 message = f"{quote(name)} has the same key as {quote(other.name or 'api_key')}"
                 self._faults.fail(message, origin, hint="give each a key of its own")

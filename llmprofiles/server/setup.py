@@ -33,6 +33,8 @@ class UpstreamPlace:
     """It is asked now and then whether it is up, and what models it has."""
     counts_streams: bool
     origin: Origin = field(compare=False)
+    pass_keys: frozenset[str] = frozenset()
+    """These keys of a request are sent on under a limit, though it is not known to read them."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Caller(NamedTuple):
     name: str | None = None
     layers: tuple[Layer, ...] = ()
     models: tuple[str, ...] | None = None
+    admin: bool = False
+    """An admin sees the whole server. Any other caller sees only what is its own."""
 
     def may_use(self, model: str) -> bool:
         return self.models is None or untagged(model) in map(untagged, self.models)
@@ -78,7 +82,8 @@ class Caller(NamedTuple):
         return bool(self.layers) or self.models is not None
 
 
-ANYONE = Caller()
+ANYONE = Caller(admin=True)
+"""This is whoever holds `api_key`, and anyone on a server without keys."""
 
 
 class Setup(NamedTuple):

@@ -53,6 +53,7 @@ SECTIONS = {
     "keys": {
         **dict([_key_of("key", "api_key")]),
         "models": Spec("The models that it may use. By default, all.", TEXTS, "server"),
+        "admin": Spec("It sees the whole server, not only what is its own.", SWITCH, "server"),
         **_OF_A_PROFILE,
     },
 }

@@ -74,6 +74,10 @@ OPTIONS = {
         False,
     ),
     "drop_key": Option(_spec("Withholds this key of any request.", TEXTS), (), "KEY"),
+    "pass_key": Option(
+        _spec("Sends this key of a request on to an upstream, even under a limit.", TEXTS),
+        (), "KEY",
+    ),
     "api_key": Option(_spec("The key that clients must send.", KEY), None, "KEY", is_secret=True),
     "cors_origin": Option(
         _spec("Lets pages from this origin use the server, or from all with *.", _ORIGINS),
@@ -116,6 +120,7 @@ OF_AN_UPSTREAM = {
     "key": "upstream_key",
     "timeout": "upstream_timeout",
     "only_known_keys": "only_known_keys",
+    "pass_key": "pass_key",
     "max_queue": "max_queue",
 }
 """The keys of one of a file's `upstreams`, each with the option that it stands for there."""

@@ -53,9 +53,6 @@ def test_what_is_not_taken_is_told():
         ("no_effect", "reasoning_effort")
     ]
     assert told(resolve({"reasoning": {"summary": "auto"}})) == [("unsupported", "reasoning")]
-    assert told(resolve({}, {"reasoning_effort": {"max": "low"}})) == [
-        ("no_effect", "reasoning_effort")
-    ]
 
 
 @pytest.mark.parametrize(

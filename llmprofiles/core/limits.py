@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.thinking import USUAL_EFFORT
 
 
 class Limit(NamedTuple):
@@ -37,8 +38,9 @@ class Limit(NamedTuple):
             return False
         if self.allowed is not None and all(meaning != self.size(v) for v in self.allowed):
             return False
-        if meaning is None:  # Unset, so there is nothing to bound.
-            return True
+        if meaning is None:
+            # An unset effort is the model's own, which may be any. An unset number is none at all.
+            return not self.scale or (self.min is None and self.max is None)
         if self.min is not None and meaning < self.rank(self.min):
             return False
         return self.max is None or bool(meaning <= self.rank(self.max))
@@ -95,6 +97,8 @@ def has_neighbours(limit: Limit, value: Any) -> bool:
 
 def nearest(limit: Limit, value: Any, fallback: Any) -> Any:
     """The admitted value closest to `value`, or `fallback` where closeness means nothing."""
+    if value is None and limit.scale and limit.allowed is None:
+        value = USUAL_EFFORT
     meaning = limit.size(value)
     if limit.allowed is None:
         if limit.min is not None and meaning < limit.rank(limit.min):

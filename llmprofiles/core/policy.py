@@ -12,6 +12,11 @@ from llmprofiles.settings import thinking
 from llmprofiles.settings.config import SamplingConfig, changed
 from llmprofiles.settings.fields import OTHER_IN_SLOT
 
+BREAKS_LIMIT = "breaks_limit"
+"""The code of the notice that a value was outside its field's own limit."""
+VOIDS_LIMIT = "voids_limit"
+"""The code of the notice that a value would have undone the limit on another field."""
+
 
 class Breach(NamedTuple):
     """A value that a limit stopped, and what became of it."""
@@ -29,7 +34,7 @@ class Policy:
         for limit in self.limits:
             self.by_field.setdefault(limit.field, []).append(limit)
         self.combined = {field: combine(limits) for field, limits in self.by_field.items()}
-        self.bounds_on_effort = [x for x in self.limits if x.scale and (x.min or x.max)]
+        self._guards: voided_limits.Guards | None = None
         problems = [
             Problem(
                 f"no {field} can be " + " and ".join(f"{x} ({x.origin.source})" for x in limits),
@@ -88,7 +93,7 @@ class Policy:
         if limit and not limit.admits(mode, base.reasoning):
             return False
         asked = changed(base, {"reasoning": mode})
-        return not any(voided_limits.voided("reasoning", base, asked, self.limits))
+        return not self._guards_for(base).voided_by("reasoning", asked)
 
     def hold_template_arguments(self, request: Layer) -> Layer:
         """`request` without the template's variables that could void a limit on thinking."""
@@ -100,7 +105,8 @@ class Policy:
             lead = f"{origin.source} would void a limit: {limit.stated}"
             if limit.reject:
                 raise ConfigError(refusal(lead, origin, limit.field))
-            notices.append(Notice("limited", limit.field, f"{lead}, so it is left out", origin))
+            message = f"{lead}, so it is left out"
+            notices.append(Notice("limited", limit.field, message, origin, code=VOIDS_LIMIT))
             del kept[name]
         return request._replace(template_arguments=kept, notices=tuple(notices))
 
@@ -127,9 +133,16 @@ class Policy:
                 broken = [each for each in self.by_field[field] if not each.admits(value, kept)]
                 drop = limit.locked or not has_neighbours(limit, value)
                 record(field, broken, None if drop else nearest(limit, value, kept))
-        if base.dynatemp_range or not changes.keys().isdisjoint(voided_limits.SUSPECTS):
-            for field, broken, clamped in self._voiding(changes, base):
-                record(field, broken, clamped)
+        guards = self._guards_for(base)
+        while voiding := guards.first_voiding(changes):
+            record(*voiding)
+        reach = changes.get("dynatemp_range", base.dynatemp_range)
+        if reach and "temperature" in changes:
+            # The range is the operator's, so it is the request's temperature that gives way.
+            temperature = changes["temperature"]
+            limits = self.by_field.get("temperature", [])
+            if broken := [x for x in limits if voided_limits.overreaches(x, temperature, reach)]:
+                record("temperature", broken, self._leave_room(temperature, reach))
         if refused:
             raise ConfigError(
                 *(
@@ -139,34 +152,24 @@ class Policy:
             )
         return breaches
 
-    def _voiding(
-        self, changes: Mapping[str, Any], base: SamplingConfig
-    ) -> list[tuple[str, list[Limit], Any]]:
-        found: list[tuple[str, list[Limit], Any]] = []
-        plain = {
-            name: value
-            for name, value in changes.items()
-            if name not in voided_limits.SUSPECTS
-            and name != "reasoning_effort"  # As `admits_mode`.
-        }
-        config = base.model_copy(update=plain)
-        for field in [field for field in voided_limits.SUSPECTS if field in changes]:
-            trial = config.model_copy(update={field: changes[field]})
-            if broken := list(voided_limits.voided(field, config, trial, self.limits)):
-                found.append((field, broken, None))
-            else:
-                config = trial
-        limits, reach = self.by_field.get("temperature", []), config.dynatemp_range
-        if broken := [x for x in limits if voided_limits.overreaches(x, config.temperature, reach)]:
-            # The range is the operator's, so it is the request's temperature that gives way.
-            limit = self.combined["temperature"]
-            inner = limit._replace(
-                min=round(limit.min + reach, 12) if limit.min else None,
-                max=None if limit.max is None else max(round(limit.max - reach, 12), 0.0),
-            )
-            clamped = None if limit.allowed else nearest(inner, config.temperature, None)
-            found.append(("temperature", broken, clamped))
-        return found
+    def _guards_for(self, base: SamplingConfig) -> voided_limits.Guards:
+        """Give the guards around `base`, which is the same for nearly every request."""
+        guards = self._guards
+        if guards is None or guards.base is not base:
+            guards = voided_limits.Guards(self.limits, base)
+            self._guards = guards
+        return guards
+
+    def _leave_room(self, temperature: float, reach: float) -> float | None:
+        """Give the nearest temperature that can move by `reach`, or None to drop the value."""
+        limit = self.combined["temperature"]
+        if limit.allowed:
+            return None
+        if limit.min:
+            temperature = max(temperature, round(limit.min + reach, 12))
+        if limit.max is not None:
+            temperature = min(temperature, max(round(limit.max - reach, 12), 0.0))
+        return temperature
 
 
 def _tightest(broken: list[Limit], clamped: Any) -> Limit:

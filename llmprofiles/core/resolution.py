@@ -11,7 +11,7 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.core.fold import Fold, stack_on
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.limits import Limit
-from llmprofiles.core.policy import Breach, describe
+from llmprofiles.core.policy import BREAKS_LIMIT, VOIDS_LIMIT, Breach, describe
 from llmprofiles.core.provenance import Limited, Provenance, provenance_to_dict
 from llmprofiles.core.stack import Stack
 from llmprofiles.settings.chain import build_chain
@@ -191,7 +191,8 @@ class Resolution(Generic[Config]):
                 lead = _named(field, *breach.requested)
                 clash = describe(field, breach, breach.limit.origin.short)
                 message = f"{lead} {clash}, so {quote(self.value(field))} is used"
-                yield Notice("limited", field, message, origin)
+                code = BREAKS_LIMIT if breach.limit.field == field else VOIDS_LIMIT
+                yield Notice("limited", field, message, origin, code=code)
 
     def _add_idle_notices(self, found: list[Notice]) -> None:
         config, fields, stages = self._config, self.fields, self.chain
@@ -205,20 +206,12 @@ class Resolution(Generic[Config]):
                 continue
             if obstacle := obstacle_to(field, spec, config, self._fold.runtime, stages):
                 found.append(obstacle.notice(field, _named(field, value, origin), origin))
-        if config.reasoning_effort is None and config.reasoning != "off":
-            found += map(_nothing_to_bound, self._fold.policy.bounds_on_effort)
         if config.ignore_eos and (config.grammar is not None or config.json_schema is not None):
             origin = self.origin("ignore_eos")
             lead = f"ignore_eos ({origin.short}) leaves a grammar no way to end"
             found.append(
                 Notice("conflict", "ignore_eos", f"{lead}, so engines refuse the pair", origin)
             )
-
-
-def _nothing_to_bound(limit: Limit) -> Notice:
-    hint = f"set {limit.field} too"
-    lead = f"the limit on {limit.field} ({limit.origin.short}) does not bind the model's own effort"
-    return Notice("no_effect", limit.field, f"{lead}; {hint}", limit.origin, hint)
 
 
 def _named(field: str, value: Any, origin: Origin) -> str:

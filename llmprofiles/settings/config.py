@@ -51,59 +51,68 @@ class SamplingConfig(BaseModel):
     top_k: Annotated[int, Spec(
         "Keeps this many of the likeliest tokens. 0 is off.",
         INTEGER, "truncation", ge=0, stage="top_k", off=0, endless=0, reads_as=(-1, 0),
+        stronger="lower", mild=10,
     )] = 40
     top_p: Annotated[float, Spec(
         "Keeps the likeliest tokens until their probabilities add up to this. 1 is off.",
         NUMBER, "truncation", ge=0, le=1, stage="top_p", off=1,
+        stronger="lower", mild=0.7,
     )] = 0.95
     min_p: Annotated[float, Spec(
         "Drops tokens less likely than this share of the likeliest one. 0 is off.",
         NUMBER, "truncation", ge=0, le=1, stage="min_p", off=0,
+        stronger="higher", mild=0.2,
     )] = 0.05
     typical_p: Annotated[float, Spec(
         "Keeps the tokens of most typical probability until they add up to this. 1 is off.",
         NUMBER, "truncation", ge=0, le=1, aliases=("typical", "typ_p"), stage="typ_p", off=1,
+        stronger="lower", mild=0.8,
     )] = 1.0
     tfs_z: Annotated[float, Spec(
         "Cuts the tail where the sorted probabilities flatten out. 1 is off.",
         NUMBER, "truncation", ge=0, le=1, aliases=("tfs",), stage="tfs_z", off=1,
+        stronger="lower", mild=0.9,
     )] = 1.0
     top_n_sigma: Annotated[float, Spec(
         "Keeps logits within this many standard deviations of the top. 0 or less is off.",
         NUMBER, "truncation", aliases=("top_nsigma",), stage="top_n_sigma", off=-1, endless=0,
+        stronger="lower", mild=1,
     )] = -1.0
     xtc_probability: Annotated[float, Spec(
         "The chance, at each token, that XTC removes the top choices. 0 is off.",
         NUMBER, "truncation", ge=0, le=1, stage="xtc", off=0,
+        stronger="higher", mild=0.5,
     )] = 0.0
     xtc_threshold: Annotated[float, Spec(
         "Of the tokens likelier than this, XTC keeps only the least likely. Over 0.5 is off.",
         NUMBER, "truncation", ge=0, le=1, stage="xtc",
+        stronger="lower", mild=0.1,
     )] = 0.1
     min_keep: Annotated[int, Spec(
         "The fewest tokens that top_p, min_p, typical_p, tfs_z and XTC may leave.",
-        INTEGER, "truncation", ge=0, off=0,
+        INTEGER, "truncation", ge=0, off=0, stronger="higher",
     )] = 0
 
     repeat_penalty: Annotated[float, Spec(
         "Scales down the logits of recent tokens. 1 is off.",
         NUMBER, "repetition", gt=0, aliases=("repetition_penalty",), stage="penalties", off=1,
+        stronger="higher", mild=2,
     )] = 1.0
     repeat_last_n: Annotated[int, Spec(
         "How many recent tokens the penalties look at. 0 is off, and -1 the whole context.",
-        INTEGER, "repetition", ge=-1, stage="penalties", endless=-1,
+        INTEGER, "repetition", ge=-1, stage="penalties", endless=-1, stronger="higher",
     )] = 64
     presence_penalty: Annotated[float, Spec(
         "Subtracted once from the logit of each recent token. 0 is off.",
-        NUMBER, "repetition", stage="penalties", off=0,
+        NUMBER, "repetition", stage="penalties", off=0, stronger="higher",
     )] = 0.0
     frequency_penalty: Annotated[float, Spec(
         "Subtracted from a token's logit for each recent use. 0 is off.",
-        NUMBER, "repetition", stage="penalties", off=0,
+        NUMBER, "repetition", stage="penalties", off=0, stronger="higher",
     )] = 0.0
     penalize_nl: Annotated[bool, Spec(
         "Whether the penalties also apply to the newline token.",
-        SWITCH, "repetition", stage="penalties",
+        SWITCH, "repetition", stage="penalties", stronger="higher",
     )] = True
     penalty_prompt: Annotated[str | tuple[int, ...] | None, Spec(
         "Text or token ids that the penalties see in place of the prompt.",
@@ -115,15 +124,15 @@ class SamplingConfig(BaseModel):
     )] = 0.0
     dry_base: Annotated[float, Spec(
         "How fast the DRY penalty grows with the length of the repeat.",
-        NUMBER, "repetition", ge=1, stage="dry",
+        NUMBER, "repetition", ge=1, stage="dry", stronger="higher",
     )] = 1.75
     dry_allowed_length: Annotated[int, Spec(
         "The longest repeat, in tokens, that DRY lets pass.",
-        INTEGER, "repetition", ge=0, stage="dry",
+        INTEGER, "repetition", ge=0, stage="dry", stronger="lower",
     )] = 2
     dry_penalty_last_n: Annotated[int, Spec(
         "How many recent tokens DRY looks at. 0 is off, and -1 the whole context.",
-        INTEGER, "repetition", ge=-1, stage="dry", endless=-1,
+        INTEGER, "repetition", ge=-1, stage="dry", endless=-1, stronger="higher",
     )] = 64
     dry_sequence_breakers: Annotated[tuple[str, ...], Spec(
         "Strings that end a phrase for DRY.",
@@ -136,11 +145,11 @@ class SamplingConfig(BaseModel):
     )] = 0
     mirostat_tau: Annotated[float, Spec(
         "The surprise, in bits, that mirostat aims for.",
-        NUMBER, "picking", ge=0, flags=("--mirostat-ent",), stage="mirostat",
+        NUMBER, "picking", ge=0, flags=("--mirostat-ent",), stage="mirostat", stronger="lower",
     )] = 5.0
     mirostat_eta: Annotated[float, Spec(
         "How fast mirostat corrects itself.",
-        NUMBER, "picking", ge=0, flags=("--mirostat-lr",), stage="mirostat",
+        NUMBER, "picking", ge=0, flags=("--mirostat-lr",), stage="mirostat", stronger="higher",
     )] = 0.1
     adaptive_target: Annotated[float, Spec(
         "Favours tokens near this probability, if samplers has adaptive_p. Negative is off.",
@@ -189,6 +198,7 @@ class SamplingConfig(BaseModel):
             "thinking_budget_tokens", "reasoning_budget_tokens", "thinking_token_budget",
             "thinking_budget",
         ),
+        stronger="lower", mild=128,
     )] = -1
 
     logit_bias: Annotated[tuple[tuple[int | str, float | bool], ...], Spec(

@@ -1,8 +1,9 @@
 """What a field declares about itself, and how pydantic learns of it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic_core import CoreSchema, core_schema
 
@@ -36,6 +37,10 @@ class Spec:
     """The value with which the stage changes nothing. Fields that only tune a stage have none."""
     endless: int | None = None
     """At or below this value the field means "without bound", which is above any `max`."""
+    stronger: Literal["higher", "lower"] | None = None
+    """Which values do more: a lower `top_k` cuts more, and a higher `min_p` does."""
+    mild: float | None = None
+    """The strongest value that is still ordinary. Beyond it, the field can void other limits."""
     scale: tuple[str, ...] = ()
     """The words that it takes, from the least to the most, if they have an order."""
     reads_as: tuple[int, int] | None = None
@@ -81,6 +86,13 @@ class Spec:
         if self.off < 0:  # Such a field is off over a range.
             return bool(value < 0 or (self.endless is not None and value <= self.endless))
         return bool(value == self.off)
+
+    def strength(self, value: Any) -> float:
+        """Rank a value of a field that has `stronger`, so that one which does more ranks higher."""
+        size = float(value)
+        if self.endless is not None and value <= self.endless:
+            size = math.inf
+        return size if self.stronger == "higher" else -size
 
     def json_schema(self) -> dict[str, Any]:
         bounds = {"minimum": self.ge, "exclusiveMinimum": self.gt, "maximum": self.le}

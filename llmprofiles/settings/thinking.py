@@ -12,6 +12,8 @@ LEFT_TO_THE_MODEL = ("auto", None, -1)
 """The values with which those fields ask for nothing."""
 MODES = ("auto", "on", "off")
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
+USUAL_EFFORT = "medium"
+"""Stands in for the model's own effort, which is not known, where a limit must bound it."""
 
 TEMPLATE_KEY = "chat_template_kwargs"
 TEMPLATE_SWITCHES = ("enable_thinking", "thinking")

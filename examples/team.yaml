@@ -18,4 +18,4 @@ keys:
     limits:
       temperature: {max: 0.8}
       n_predict: {max: 256}
-  batch: {key_env: BATCH_KEY}
+  batch: {key_env: BATCH_KEY, admin: true}

@@ -23,11 +23,13 @@ from llmprofiles.server import bodies, host_replies, reload, views, wire
 from llmprofiles.server.apis.api import TranslatedApi
 from llmprofiles.server.apis.registry import API_OF_FORM
 from llmprofiles.server.backends.backend import no_tokens
+from llmprofiles.server.backends.host_app import check_limits_by_model
 from llmprofiles.server.backends.planner import outgoing
 from llmprofiles.server.calls import Call, Reading
 from llmprofiles.server.faults import error_body, refusal_of
 from llmprofiles.server.host_apis import HostWithApis, api_body
 from llmprofiles.server.host_routes import Handling, HostRoutes
+from llmprofiles.server.host_unlisted import UnlistedRoutes, how_to_list
 from llmprofiles.server.offers import Offers, Stacks
 from llmprofiles.server.pipeline import Pipeline
 from llmprofiles.server.respond import respond
@@ -54,7 +56,8 @@ class SamplingMiddleware:
     the files are reloaded, and clients may pick among the profiles in `offer`.
 
     `paths` maps more of the app's routes to `"chat"` or `"text"`, by the body that they take,
-    or to `"pass"` for one that only looks like a generation route. `pass_keys` are keys of a
+    or to `"pass"` for one that only looks like a generation route. While a limit is set, a body
+    with a prompt and a limited field is refused on any other route. `pass_keys` are keys of a
     request that reach the app as they came.
     """
 
@@ -96,19 +99,23 @@ class SamplingMiddleware:
             base = resolver.stack if resolver else load_stack(profile, environment, flags, on_limit)
             return Stacks.load(base, offer)
 
-        self._watcher = watch_one(load, self._host, first := load())
+        first = load()
+        self._watcher = watch_one(load, self._host, first, reloads=resolver is None)
+        self._unlisted = UnlistedRoutes(first)
         self._fields = first.base.fields
         self._pipeline = Pipeline(self._watcher, passed=_passable(pass_keys, self._fields))
-        self._watcher.is_live &= resolver is None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        route = self._routes.match(scope) if scope["type"] == "http" else None
-        if route is None or (route == "models" and not self._watcher.router.offered):
+        route = self._routes.match(scope) if scope["type"] == "http" else "pass"
+        if route == "pass" or (route == "models" and not self._watcher.router.offered):
             await self.app(scope, receive, send)
             return
         await self._reload()
         if route == "models":
             await self.app(scope, receive, host_replies.listing(send, self._watcher.router))
+            return
+        if route in ("unlisted", "suspect"):
+            await self._pass_on(scope, receive, send, is_suspect=route == "suspect")
             return
         api = route if isinstance(route, TranslatedApi) else None
         try:
@@ -123,21 +130,29 @@ class SamplingMiddleware:
         else:
             await self._forward(call, body, scope, receive, send)
 
+    async def _pass_on(
+        self, scope: Scope, receive: Receive, send: Send, *, is_suspect: bool
+    ) -> None:
+        stacks = self._watcher.router.setup.stacks
+        if stacks is not self._unlisted.stacks:
+            self._unlisted = UnlistedRoutes(stacks)
+        await self._unlisted.pass_on(self.app, scope, receive, send, is_suspect=is_suspect)
+
     async def _answer(
         self, route: Handling, scope: Scope, receive: Receive, send: Send
     ) -> Call | None:
         """Answer what needs no app. Otherwise return the call that the app is to get."""
         if route == "unresolved":
             message = f"{quote(scope['path'])} would generate outside this server's limits"
-            allowed = f'paths={{{quote(scope["path"])}: "pass"}}'
-            hint = f"use /v1/chat/completions or /v1/completions, or allow it with {allowed}"
-            resolved = 'with "chat" or "text" there, its body is resolved'
-            raise Refusal(404, f"{message}; {hint} on the middleware; {resolved}")
+            hint = f"use /v1/chat/completions or /v1/completions; {how_to_list(scope['path'])}"
+            raise Refusal(404, f"{message}; {hint}")
         if route == "props":
             query = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1")))
             picks = {key: query[key] for key in ("profile", "model") if key in query}
             host, call = await self._pipeline.prepare(Reading(picks), wrong_profile_status=404)
-            props = views.props_view(call, views.read_shape(query.get("shape")), host.name, {})
+            shape = views.read_shape(query.get("shape"))
+            # Nothing here tells who asks, so nobody is shown what is for admins.
+            props = views.props_view(call, shape, host.name, {}, admin=False)
             await wire.send_json(send, wire.dumps(props))
             return None
         body = await bodies.read_body(scope, receive, self._max_body_bytes)
@@ -147,10 +162,10 @@ class SamplingMiddleware:
             form = route if route in ("chat", "text", "native") else None
             api, reading = None, Reading(body, form)
         _, call = await self._pipeline.prepare(reading)
+        check_limits_by_model(call)
         if route == "resolve":
-            await wire.send_json(
-                send, wire.dumps(views.resolve_view(call)), call.plan.report.headers
-            )
+            view = views.resolve_view(call, admin=False)
+            await wire.send_json(send, wire.dumps(view), call.plan.report.headers)
         elif call.plan.is_empty:
             await respond(api or API_OF_FORM[call.form], call, no_tokens(), send)
         else:

@@ -1,6 +1,6 @@
 """`llmprof serve --check`: what each model and each key resolves to."""
 
-from llmprofiles.base.errors import Notice, quote
+from llmprofiles.base.errors import Notice, printable, quote
 from llmprofiles.cli.config_table import config_rows
 from llmprofiles.cli.output import paint, print_notices, print_table
 from llmprofiles.core.cases import NO_MODEL
@@ -13,10 +13,12 @@ def print_setup(setup: Setup) -> None:
     """Raises `ConfigError` for what would stop the start."""
     router = dry_router(setup)
     check_model_files(setup)
-    notices: list[Notice] = [*setup.notices]
+    notices: list[Notice] = [*setup.notices, *setup.private_notices]
     for entry in setup.entries:
         for caller in (setup.callers or {b"": ANYONE}).values():
             title = _title(entry) + (f", for the key {caller.name}" if caller.name else "")
+            if caller.name and caller.admin:
+                title += " (admin)"
             if entry.name and not caller.may_use(entry.name):
                 print(paint(f"{title}: not allowed", "dim"), end="\n\n")
                 continue
@@ -26,7 +28,7 @@ def print_setup(setup: Setup) -> None:
             resolution = offer.resolver.resolve({"model": name})
             if entry.name and not name and offer.goes_by_model:
                 notices.append(_by_its_file(entry.name))
-            print(paint(title, "bold"))
+            print(paint(printable(title), "bold"))
             rows = config_rows(resolution) or [[("nothing is set", "dim")]]
             print_table([[("", ""), *row] for row in rows])
             print()

@@ -9,7 +9,7 @@ from llmprofiles.server.apis.anthropic import COUNT_TOKENS, MESSAGES
 from llmprofiles.server.apis.ollama import SHOW, TAGS, VERSION
 from llmprofiles.server.bodies import read_body
 from llmprofiles.server.calls import Reading
-from llmprofiles.server.state import State
+from llmprofiles.server.state import State, is_admin
 from llmprofiles.server.timeouts import UntilDisconnect
 from llmprofiles.server.token_counts import count_tokens
 from llmprofiles.server.wire import json_response
@@ -29,7 +29,8 @@ def routes(state: State) -> list[BaseRoute]:
         body = await read_body(request.scope, request.receive, state.max_body_bytes)
         picks = {"model": body.get("model") or body.get("name"), "profile": body.get("profile")}
         backend, call = await state.prepare(request.scope, Reading(picks))
-        return json_response(await ollama_views.show_view(backend, call), call.notices)
+        view = await ollama_views.show_view(backend, call, admin=is_admin(request.scope))
+        return json_response(view, call.notices)
 
     async def tags(request: Request) -> Response:
         return json_response(ollama_views.tags_view(await state.models(request.scope)))

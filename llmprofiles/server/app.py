@@ -90,7 +90,11 @@ class _App:
     async def _lifespan(self, app: object) -> AsyncIterator[None]:
         backends, router = self._state.backends, self._state.watcher.router
         backends.keep(router.destinations)
-        tasks = [asyncio.create_task(self._greet(router)), asyncio.create_task(self._watch())]
+        tasks = [
+            asyncio.create_task(self._greet(router)),
+            asyncio.create_task(self._watch()),
+            asyncio.create_task(self._watch_keys()),
+        ]
         try:
             yield
         finally:
@@ -125,6 +129,15 @@ class _App:
                 self._state.backends.keep(None if watcher.error else watcher.router.destinations)
             except Exception:
                 log.exception("reload failed")
+            await asyncio.sleep(reload.INTERVAL)
+
+    async def _watch_keys(self) -> None:
+        """Follow revocations apart from reloads, since one of those may take minutes."""
+        while revocations := self._guard.revocations:
+            try:
+                await asyncio.to_thread(revocations.check)
+            except Exception:
+                log.exception("the keys cannot be read")
             await asyncio.sleep(reload.INTERVAL)
 
 

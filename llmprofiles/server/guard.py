@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from starlette.types import Scope
 
 from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.server.revocation import Revocations
 from llmprofiles.server.router import Router
 from llmprofiles.server.setup import Caller
 
@@ -19,6 +20,8 @@ class Guard(NamedTuple):
     hosts: tuple[str, ...] = ()
     """Names, besides localhost, by which the server is reached, or `*`."""
     on_loopback: bool = True
+    revocations: Revocations | None = None
+    """It is None on a server that does not follow its files."""
 
     def admit(self, scope: Scope, router: Router[Any]) -> Caller | None:
         """Whose key the request has. None if it has none, and goes where none is needed."""
@@ -34,7 +37,10 @@ class Guard(NamedTuple):
                 self._check_host(host)
         if not router.needs_key and self.on_loopback:
             self._check_host(host)
-        caller = router.caller(_key_in(headers))
+        key = _key_in(headers)
+        caller = router.caller(key)
+        if caller and router.needs_key and self.revocations:
+            caller = self.revocations.narrow(caller, key)
         if caller is None and not _is_open(scope):
             message = "this server needs its API key; send the header Authorization: Bearer KEY"
             raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})

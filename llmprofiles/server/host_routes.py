@@ -7,39 +7,70 @@ from starlette.types import Scope
 
 from llmprofiles.core.content import Form
 from llmprofiles.server.apis.api import TranslatedApi
-from llmprofiles.server.apis.registry import API_AT
+from llmprofiles.server.apis.registry import APIS
 from llmprofiles.server.host_apis import CARRIED
 from llmprofiles.tools.registry import SERVERS
 
-Handling = Form | TranslatedApi | Literal["props", "resolve", "models", "unresolved", "pass"]
+Handling = (
+    Form
+    | TranslatedApi
+    | Literal["props", "resolve", "models", "unresolved", "suspect", "unlisted", "pass"]
+)
+"""An `unresolved` route is known to generate from bodies that we cannot read. A `suspect` one ends
+like such a route, as an ordinary one may. Nothing is known of an `unlisted` one."""
 
 _READ: dict[str, Handling] = {"/props": "props", "/v1/models": "models"}
-_CARRIED: dict[str, Handling] = {path: api for api in CARRIED for path in api.paths}
 _UNREAD = [path for server in SERVERS.values() for path in server.unread_routes]
-_ENDINGS: dict[str, Handling] = {
-    "/chat/completions": "chat",
-    "/completions": "text",
-    "/completion": "native",
-    **{path[1:]: _CARRIED.get(path[1:], "unresolved") for path in _UNREAD if path.startswith("*")},
-}
+
+
+def _endings() -> dict[str, Handling]:
+    """Return the routes that count under any prefix. The first that fits a path wins."""
+    endings: dict[str, Handling] = {
+        "/chat/completions": "chat",
+        "/completions": "text",
+        "/completion": "native",
+    }
+    for carried in CARRIED:
+        endings |= dict.fromkeys(carried.paths, carried)
+    for api in APIS:
+        for path in api.paths:
+            endings.setdefault(path, api.form if api.relayable else "unresolved")
+        endings |= dict.fromkeys(api.other_paths, "pass")
+    for path in _UNREAD:
+        if path.startswith("*"):
+            endings.setdefault(path.removeprefix("*"), "unresolved")
+    for path in _UNREAD:
+        endings.setdefault(path.removeprefix("*"), "suspect")
+    for server in SERVERS.values():
+        endings |= dict.fromkeys(server.relayed_routes, "pass")
+    return endings
+
+
+_ENDINGS = _endings()
 
 
 class HostRoutes:
     def __init__(self, own: Mapping[str, Handling]) -> None:
-        self._posted: dict[str, Handling] = {"/resolve": "resolve"}
-        self._posted |= dict.fromkeys(_UNREAD, "unresolved")
-        self._posted |= {path: "unresolved" for path, api in API_AT.items() if not api.relayable}
-        self._posted |= _CARRIED
-        self._posted |= {path.rstrip("/"): api for path, api in own.items()}
+        self._own = {path.rstrip("/"): handling for path, handling in own.items()}
 
-    def match(self, scope: Scope) -> Handling | None:
-        """By its ending, since apps add prefixes and second names to their generation routes."""
+    def match(self, scope: Scope) -> Handling:
+        """Go by a path's ending, since apps add prefixes and second names to their routes."""
         full: str = scope["path"].rstrip("/\n")  # A route's pattern also matches before a newline.
         path = full.removeprefix(scope.get("root_path", "").rstrip("/"))
-        if scope["method"] == "GET":
-            return _READ.get(path)
+        own = self._own.get(path) or self._own.get(full)
+        if scope["method"] == "GET" and own != "pass":
+            return _READ.get(path, "pass")
         if scope["method"] not in ("POST", "PUT", "PATCH"):
-            return None
-        if route := self._posted.get(path) or self._posted.get(full):
-            return None if route == "pass" else route
-        return next((route for end, route in _ENDINGS.items() if full.lower().endswith(end)), None)
+            return "pass"
+        if own:
+            return own
+        if "/resolve" in (path, full):
+            return "resolve"
+        lowered = full.lower()
+        for ending, handling in _ENDINGS.items():
+            if not lowered.endswith(ending):
+                continue
+            if handling == "suspect" and ending in (path, full):
+                return "unresolved"
+            return handling
+        return "unlisted"

@@ -11,12 +11,11 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.conditions import untagged
 from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.stack import Stack, applied_once
 from llmprofiles.models.reference import ModelRef
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.server.offers import Stacks
 from llmprofiles.server.setup import (
-    ANYONE,
     Caller,
     EnginePlace,
     ModelEntry,
@@ -26,7 +25,7 @@ from llmprofiles.server.setup import (
     digest,
 )
 from llmprofiles.settings.fields import FieldTable, fields_of
-from llmprofiles.settings.scalars import Invalid
+from llmprofiles.settings.scalars import Invalid, normal
 from llmprofiles.sources.environment import Environment, split_list
 from llmprofiles.sources.profile_file import Profile
 from llmprofiles.sources.profiles import layers_of
@@ -80,6 +79,7 @@ class _Loader:
         named = file.top.get("env_file")
         if named and not (given.alone or given.env_file or environment.control("env_file")):
             self._environment = Environment(env, self._beside(named))
+        self._is_api_key_withdrawn = False
         self._settings = dict(self._in_file(file.top, dict(zip(OPTIONS, OPTIONS, strict=True))))
         self._settings |= dict(self._in_variables())
         self._settings |= {name: validated(name, x) for name, x in given.options.items()}
@@ -105,7 +105,15 @@ class _Loader:
         config = None if self._file is _NO_FILE else self._file.path
         notices = (*self._faults.notices, *self._unused(upstreams, models, base, callers))
         return Setup(
-            stacks, places, models, callers, options, self._model_defaults, notices, config
+            stacks=stacks,
+            places=places,
+            models=models,
+            callers=callers,
+            options=options,
+            model_defaults=self._model_defaults,
+            notices=notices,
+            config=config,
+            named_env_file=self._file.top.get("env_file"),
         )
 
     def _base(self) -> Stack:
@@ -118,8 +126,8 @@ class _Loader:
         )
         if self._file is _NO_FILE:
             return stack
-        own = (layer for layer in self._layers(top.profile) if layer not in stack.profiles)
-        return stack._replace(profiles=(*own, *stack.profiles))
+        profiles = applied_once([*self._layers(top.profile), *stack.profiles])
+        return stack._replace(profiles=tuple(profiles))
 
     def _layers(self, profile: Profile) -> tuple[Layer, ...]:
         """Less the file's own, if it says nothing."""
@@ -139,14 +147,24 @@ class _Loader:
         for key, option in options.items():
             if OPTIONS[option].is_secret and f"{key}_env" in part.settings:
                 variable = part.settings[f"{key}_env"]
-                if option != "api_key" or not self._is_withdrawn(variable):
+                if option == "api_key" and self._is_withdrawn(variable):
+                    self._is_api_key_withdrawn = True
+                else:
                     yield option, self._secret(variable)
             elif key in part.settings:
                 yield option, part.settings[key]
 
     def _in_variables(self) -> Iterator[tuple[str, Setting]]:
+        blank_key = self._blank_api_key()
+        if blank_key and self._given.is_reload:
+            self._is_api_key_withdrawn = True
+        elif blank_key:
+            message = f"{PREFIX}API_KEY is blank, and no server starts with a blank key"
+            hint = "give it the key, or unset it if no key is wanted from it"
+            self._faults.fail(message, blank_key, hint=hint)
         for name, option in OPTIONS.items():
-            if (found := self._environment.control(name)) is None:
+            found = self._environment.control(name)
+            if found is None or (name == "api_key" and not found.value.strip()):
                 continue
             if name == "port" and found.value.startswith("tcp://"):
                 message = f"{found.source} is ignored: Kubernetes has set it, for a service"
@@ -155,6 +173,20 @@ class _Loader:
                 yield name, validated(name, found._replace(value=split_list(found.value)))
             else:
                 yield name, validated(name, found)
+
+    def _blank_api_key(self) -> Origin | None:
+        """Return where `LLMPROF_API_KEY` is blank. Any other variable then counts as not set."""
+        if self._given.alone:
+            return None
+        variable = f"{PREFIX}API_KEY"
+        for name, value in os.environ.items():
+            if normal(name) == normal(variable) and not value.strip():
+                return Origin("env", "the environment")
+        if found := self._environment.control("api_key"):
+            return None if found.value.strip() else found.origin
+        if "" in map(self._environment.variable, (variable, variable.lower())):
+            return Origin("env", "the env file")
+        return None
 
     def _secret(self, variable: Setting) -> Setting:
         name, origin = variable
@@ -177,10 +209,11 @@ class _Loader:
         return Setting(f"${name}", origin)
 
     def _is_withdrawn(self, variable: Setting) -> bool:
-        """A client's key whose variable has gone. To fail the reload would keep it working."""
-        if not self._given.is_reload or self._environment.variable(variable.value) is not None:
+        """Tell whether a client's key was revoked by its variable, which fails no reload."""
+        key = self._environment.variable(variable.value) or ""
+        if not self._given.is_reload or key.strip():
             return False
-        message = f"a key's variable is not set ({variable.origin.short}), so it lets nobody in"
+        message = f"a key's variable has no value ({variable.origin.short}), so it lets nobody in"
         self._faults.notice("no_effect", None, message, variable.origin.unquoted())
         return True
 
@@ -272,10 +305,14 @@ class _Loader:
                 yield EnginePlace(model.value, model.origin)
 
     def _callers(self, models: Mapping[str, ModelEntry] | None) -> dict[bytes, Caller] | None:
-        parts, own_key = self._file.sections.get("keys"), self._options["api_key"]
-        if parts is None and own_key is None:
+        parts = self._file.sections.get("keys")
+        own_key = self._options["api_key"]
+        if parts is None and own_key is None and not self._is_api_key_withdrawn:
             return None
-        callers = {digest(own_key.encode()): ANYONE} if own_key else {}
+        callers = {}
+        if own_key:
+            variable = self._file.top.get("api_key_env") if self._is_in_file("api_key") else None
+            callers[digest(own_key.encode())] = Caller(admin=True, key_env=variable)
         for name, part in (parts or {}).items():
             if self._is_withdrawn(part.settings["key_env"]):
                 continue
@@ -285,6 +322,7 @@ class _Loader:
                 layers=self._own_layers(part),
                 models=part.get("models"),
                 admin=part.get("admin", False),
+                key_env=part.get("key_env"),
             )
             if (other := callers.setdefault(digest(key.encode()), caller)) is not caller:
                 message = f"{quote(name)} has the same key as {quote(other.name or 'api_key')}"

@@ -12,7 +12,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-from llmprofiles.base.errors import ConfigError
+from llmprofiles.base.errors import ConfigError, printable
 from llmprofiles.server.calls import Call
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -96,5 +96,6 @@ class Metrics:
 def _counter(name: str, text: str, labels: list[str], counts: dict[Any, int]) -> Metric:
     family = CounterMetricFamily(f"llmprof_{name}", text, labels=labels)
     for values, count in counts.items():
-        family.add_metric([str(value) for value in values], count)
+        # The text format leaves control characters as they are, and a client names the model.
+        family.add_metric([printable(str(value)) for value in values], count)
     return family

@@ -69,10 +69,10 @@ class Stacks(NamedTuple):
         return cls(base, offered)
 
     @property
-    def files(self) -> set[Path]:
+    def layers(self) -> tuple[Layer, ...]:
+        """Return the operator's layers, of the base and of every offer."""
         own = (layer for layers in self.offered.values() for layer in layers)
-        layers = (*self.base.profiles, *self.base.env, self.base.cli, *own)
-        return {file for layer in layers for file in layer.files}
+        return (*self.base.profiles, *self.base.env, self.base.cli, *own)
 
 
 def _named(offers: Offers) -> Iterable[tuple[str, Profile]]:

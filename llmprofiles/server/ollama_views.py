@@ -37,8 +37,8 @@ def tags_view(models: Iterable[Json]) -> Json:
     return {"models": entries}
 
 
-async def show_view(backend: Backend, call: Call) -> Json:
-    props = props_view(call, "current", backend.name, await backend.props(call))
+async def show_view(backend: Backend, call: Call, *, admin: bool) -> Json:
+    props = props_view(call, "current", backend.name, await backend.props(call), admin=admin)
     settings = props["default_generation_settings"]
     values = settings["params"] | {"n_ctx": settings["n_ctx"]}
     size = {f"{_FAMILY}.context_length": values["n_ctx"]} if values["n_ctx"] else {}
@@ -51,10 +51,13 @@ async def show_view(backend: Backend, call: Call) -> Json:
         "model_info": {"general.architecture": _FAMILY} | size,
         "capabilities": _capabilities(backend, call, props),
     }
-    if system := call.resolution.runtime.system_prompt:
+    if admin and (system := call.resolution.runtime.system_prompt):
         shown["system"] = system
     if isinstance(backend, Upstream):
         shown |= await backend.server.read_card(backend.client.look_up, call.model)
+    if not admin and isinstance(details := shown["details"], dict):
+        # It names another of the upstream's models, or a path on its machine.
+        shown["details"] = details | {"parent_model": ""}
     return shown
 
 

@@ -18,6 +18,7 @@ from llmprofiles.settings.schema_parts import COUNT, NAME, TEXT, Schema, array, 
 
 _NAMES = {"type": "array", "items": TEXT}
 _UNKNOWN = _NAMES | {"description": "Fields left to an upstream that does not show them."}
+_HIDDEN = _NAMES | {"description": "Fields that are set, and that only an admin's key is shown."}
 
 
 def _json(schema: Schema, **more: Schema) -> Schema:
@@ -55,6 +56,7 @@ def _props() -> Schema:
         "description": NAME,
         "backend": TEXT,
         "unknown": _UNKNOWN,
+        "hidden": _HIDDEN,
         "unsupported": _NAMES | {"description": "Fields that the upstream cannot express."},
     }
     return _extend(schema, own)
@@ -66,7 +68,8 @@ def _resolution() -> Schema:
         _allow_unknown(schema["properties"][part])
     effect = record({"acts": {"type": "boolean"}, "reason": NAME})
     effects = {"type": "object", "additionalProperties": effect}
-    return _extend(schema, {"profile": NAME, "unknown": _UNKNOWN, "effects": effects})
+    own = {"profile": NAME, "unknown": _UNKNOWN, "hidden": _HIDDEN, "effects": effects}
+    return _extend(schema, own)
 
 
 def _request() -> Schema:
@@ -156,7 +159,7 @@ def _paths(forms: Iterable[Form]) -> Schema:
         "/v1/models": _operation("Models and offered profiles.", _json(ref("Models"))),
         "/v1/models/{model}": _operation("One of them.", _json(ref("Model")), parameters=name),
         "/health": _operation("Whether the config loads.", _json(ref("Health")), security=[]),
-        "/metrics": _operation("Prometheus metrics.", {"text/plain": {"schema": TEXT}}),
+        "/metrics": _operation("Prometheus metrics, for admins.", {"text/plain": {"schema": TEXT}}),
     }
     for api in (api for api in APIS if api.form in forms):
         body, reply = map(ref, api.schema_names)

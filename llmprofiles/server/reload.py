@@ -68,13 +68,19 @@ class Watcher(Generic[D]):
     Polling, unlike file events, also sees a swapped link and a network or container mount.
     """
 
-    def __init__(self, load: Callable[[], Setup], open: Open[D], first: Setup) -> None:
+    def __init__(
+        self, load: Callable[[], Setup], open: Open[D], first: Setup, *, reloads: bool = True
+    ) -> None:
         self._load, self._open, self._first = load, open, first
         self.router = Router(first, open)
         self.error: str | None = None
         self._good = _stamps(first.files)
         # A pipe can be read only once. Read again, it would give an empty profile.
-        self.is_live = bool(self._good) and all(s and s.is_regular for s in self._good.values())
+        pipes = [file for file, stamp in self._good.items() if not (stamp and stamp.is_regular)]
+        self.is_live = reloads and bool(self._good) and not pipes
+        if reloads and pipes:
+            name = printable(str(pipes[0]))
+            log.warning("notice: %s is not a regular file, so no setting is reloaded", name)
         self._seen: _Stamps = dict.fromkeys(self._good)  # An edit since `first` must not be missed.
         self._tried = 0.0
         self._lock = threading.Lock()
@@ -127,6 +133,7 @@ class Watcher(Generic[D]):
             log.info("reloaded: config version %d", self.version)
             log_notices(n for offer in router for n in offer.resolver.resolve().notices)
             log_notices([*setup.notices, *setup.left_for_a_restart(self._first)])
+            log_notices(setup.private_notices)
             if router.needs_key and not setup.callers:
                 log.warning(
                     "notice: no key is left, so nobody gets in until a restart or a new key"
@@ -144,7 +151,11 @@ class Watcher(Generic[D]):
             log.error("reload failed, so config version %d stays: %s", self.version, detail)
 
 
-def watch_one(load: Callable[[], Stacks], destination: D, first: Stacks) -> Watcher[D]:
+def watch_one(
+    load: Callable[[], Stacks], destination: D, first: Stacks, *, reloads: bool = True
+) -> Watcher[D]:
     """For requests that all go to one place."""
     places = (OwnPlace(destination.name),)
-    return Watcher(lambda: Setup(load(), places), lambda *_: destination, Setup(first, places))
+    setup = Setup(first, places)
+    log_notices(setup.private_notices)
+    return Watcher(lambda: Setup(load(), places), lambda *_: destination, setup, reloads=reloads)

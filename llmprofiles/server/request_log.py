@@ -2,6 +2,7 @@
 
 import collections
 import hashlib
+import json
 import logging
 import os
 import sys
@@ -9,7 +10,7 @@ import threading
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from llmprofiles.base.errors import ConfigError, Notice, Problem
+from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
 from llmprofiles.core.content import Json
 from llmprofiles.server.calls import Call
 from llmprofiles.server.wire import dumps
@@ -78,6 +79,7 @@ class RequestLog:
             is_last = self._closing.wait(_PAUSE_SECONDS)
             if not (lines := [self._waiting.popleft() for _ in range(len(self._waiting))]):
                 continue
+            lines = list(map(_fit_for_a_terminal, lines))
             try:
                 self._write(b"\n" * self._is_mid_line + b"\n".join(lines) + b"\n")
             except OSError as error:
@@ -104,6 +106,19 @@ class RequestLog:
         self.error = error
 
 
+def _fit_for_a_terminal(line: bytes) -> bytes:
+    """Escape the control characters that JSON allows as they are. No value changes by it."""
+    text = line.decode()
+    if text.isprintable():
+        return line
+    escaped = (char if char.isprintable() else _json_escape(char) for char in text)
+    return "".join(escaped).encode()
+
+
+def _json_escape(char: str) -> str:
+    return json.dumps(char).strip('"')
+
+
 def _line(entry: Entry) -> Json:
     call, asked = entry.call, entry.asked_model
     tokens = call and call.tally.tokens
@@ -112,7 +127,7 @@ def _line(entry: Entry) -> Json:
         "time": datetime.fromtimestamp(entry.time, UTC),
         "key": entry.key,
         "route": entry.route,
-        "model": model and model[:_LONGEST_SHOWN],
+        "model": model and printable(model[:_LONGEST_SHOWN]),
         "upstream": call and call.upstream,
         "profile": call and call.offer.name,
         "config_version": entry.config_version,

@@ -15,7 +15,7 @@ from llmprofiles.server.faults import public_text
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.picked_profiles import undone_limits
 from llmprofiles.server.setup import ANYONE, Caller, ModelEntry, Place, Setup, UpstreamPlace, digest
-from llmprofiles.settings.scalars import normal
+from llmprofiles.settings.scalars import normal, words
 
 D = TypeVar("D", bound=Destination)
 Open = Callable[[Setup, Place, Stack], D]
@@ -23,6 +23,10 @@ Open = Callable[[Setup, Place, Stack], D]
 
 _LISTING_SECONDS = 2
 _OFFERS_KEPT = 4096
+_SHOW_THE_PROMPT = words("""
+    _debug_render_only echo prompt_logprobs return_prompt_text return_token_ids verbose
+""")
+"""With one of these keys, some upstream answers with the whole prompt, as text or as tokens."""
 _Pick = tuple[str | None, Place, str | None, str | None]
 """The names of a model, a caller and an offered profile, with a place."""
 
@@ -77,10 +81,31 @@ class Router(Generic[D]):
     def caller(self, key: bytes) -> Caller | None:
         return (self.setup.callers or {}).get(digest(key)) if self.needs_key else ANYONE
 
+    def places_of(self, caller: Caller) -> list[Place]:
+        """Return the places that `caller` may know of, which are those where its models run."""
+        if caller.admin or self._is_plain:
+            return list(self.destinations)
+        if self.setup.models is not None:
+            entries = [entry for name, entry in self.setup.models.items() if caller.may_use(name)]
+            return list(dict.fromkeys(place for entry in entries for place in entry.places))
+        return [
+            place
+            for place, destination in self.destinations.items()
+            if caller.models is None or any(map(caller.may_use, destination.listed))
+        ]
+
     async def route(
         self, body: Mapping[str, Any], caller: Caller, status: int
     ) -> list[Candidate[D]]:
         """The places to try, in order. A wrong profile gets `status`."""
+        candidates = await self._candidates(body, caller, status)
+        if not caller.admin and "messages" in body:
+            _keep_system_prompt_private(body, candidates[0].offer)
+        return candidates
+
+    async def _candidates(
+        self, body: Mapping[str, Any], caller: Caller, status: int
+    ) -> list[Candidate[D]]:
         asked, models = body.get("model"), self.setup.models
         asked = asked if isinstance(asked, str) and asked else None
         profile = self._profile(body.get("profile"), status)
@@ -239,6 +264,16 @@ class Router(Generic[D]):
         asked = [x.relist() for x in self.destinations.values() if x.is_up]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*asked), _LISTING_SECONDS)
+
+
+def _keep_system_prompt_private(body: Mapping[str, Any], offer: Offer) -> None:
+    for key, value in body.items():
+        # A prompt_logprobs of 0 still lists the prompt's tokens.
+        if key.casefold() not in _SHOW_THE_PROMPT or value is None or value is False:
+            continue
+        if any("system_prompt" in layer.settings for layer in offer.stack.layers):
+            message = f"{quote(key)} would show the operator's system_prompt"
+            raise Refusal(403, f"{message}; leave it out, or use a key with admin: true", key)
 
 
 def unknown_model(name: str) -> Refusal:

@@ -10,13 +10,14 @@ from llmprofiles.base.errors import Refusal, quote
 from llmprofiles.core.content import Json
 from llmprofiles.server import views
 from llmprofiles.server.apis.registry import API_AT
+from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.bodies import read_body
 from llmprofiles.server.calls import Reading
 from llmprofiles.server.generate import Generate
 from llmprofiles.server.metrics import CONTENT_TYPE
-from llmprofiles.server.router import unknown_model
-from llmprofiles.server.setup import UpstreamPlace
-from llmprofiles.server.state import VISIT, State
+from llmprofiles.server.router import Router, unknown_model
+from llmprofiles.server.setup import Caller, UpstreamPlace
+from llmprofiles.server.state import VISIT, State, is_admin
 from llmprofiles.server.timeouts import UntilDisconnect
 from llmprofiles.server.wire import dumps, json_response
 from llmprofiles.tools.registry import SERVERS
@@ -25,16 +26,49 @@ _RELAYED = dict.fromkeys(path for kind in SERVERS.values() for path in kind.rela
 _PROBE_SECONDS = 3
 
 
-async def _probe(state: State) -> dict[str, bool]:
-    """Whether each upstream is up, once those that nothing watches have been asked."""
-    silent = {}
-    for place, backend in state.watcher.router.destinations.items():
-        if isinstance(place, UpstreamPlace) and not place.is_watched:
-            try:
+async def _upstream_states(
+    router: Router[Backend], caller: Caller, *, probe: bool
+) -> dict[str, str]:
+    """Tell which of the caller's upstreams are up. A probe asks those that nothing watches."""
+    states = {}
+    for place in router.places_of(caller):
+        if not isinstance(place, UpstreamPlace):
+            continue
+        backend = router.destinations[place]
+        try:
+            if probe and not place.is_watched:
                 await asyncio.wait_for(backend.relist(), _PROBE_SECONDS)
-            except TimeoutError:
-                silent[place.label] = False
-    return state.upstreams() | silent
+        except TimeoutError:
+            states[place.label] = "down"
+        else:
+            states[place.label] = "up" if backend.is_up else "down"
+    return states
+
+
+async def _health(state: State, caller: Caller | None, *, probe: bool) -> Json:
+    """Anyone learns whether the server is degraded, and only an admin learns all of why."""
+    router = state.watcher.router
+    error = state.watcher.error
+    request_log = state.request_log
+    is_admin = caller is not None and caller.admin
+    if error and not is_admin:
+        error = "degraded"  # The text quotes the operator's files.
+    kinds = {backend.name for backend in router.destinations.values()}
+    view: Json = {
+        "status": "ok",
+        "backend": kinds.pop() if len(kinds) == 1 else "several",
+        "config": {"version": router.version, "error": error},
+    }
+    if caller and (probe or router.setup.config):
+        view["upstreams"] = await _upstream_states(router, caller, probe=probe)
+    if request_log and is_admin:
+        view["request_log"] = {"error": request_log.error, "lost": request_log.lost}
+    is_any_down = "down" in view.get("upstreams", {}).values()
+    if router.setup.config and not all(state.upstreams().values()):
+        is_any_down = True
+    if error or is_any_down or (request_log and request_log.error):
+        view["status"] = "degraded"
+    return view
 
 
 def routes(state: State) -> list[BaseRoute]:
@@ -43,14 +77,16 @@ def routes(state: State) -> list[BaseRoute]:
         shape = views.read_shape(query.get("shape"))
         body = {key: query[key] for key in ("profile", "model") if key in query}
         found, call = await state.prepare(request.scope, Reading(body), 404)
-        view = views.props_view(call, shape, found.name, await found.props(call))
+        extra = await found.props(call)
+        view = views.props_view(call, shape, found.name, extra, admin=is_admin(request.scope))
         # Where a file names the models, each has its own.
         has_one = request.scope[VISIT].router.setup.models is None
         return json_response(view | {"fixed_model": call.offer.shown_model if has_one else None})
 
     async def resolve(request: Request) -> Response:
         _, call = await state.dry_run(request)
-        return json_response(views.resolve_view(call), call.notices)
+        view = views.resolve_view(call, admin=is_admin(request.scope))
+        return json_response(view, call.notices)
 
     async def models(request: Request) -> Response:
         listing = await state.models(request.scope)
@@ -65,25 +101,10 @@ def routes(state: State) -> list[BaseRoute]:
         raise unknown_model(name)
 
     async def health(request: Request) -> Response:
-        error, visit = state.watcher.error, request.scope.get(VISIT)
-        # The error quotes the operator's files, and this route needs no key.
-        shown = error if visit and not visit.caller.is_restricted else error and "degraded"
-        router, log = state.watcher.router, state.request_log
-        kinds = {backend.name for backend in router.destinations.values()}
-        found: Json = {
-            "status": "ok",
-            "backend": kinds.pop() if len(kinds) == 1 else "several",
-            "config": {"version": router.version, "error": shown},
-        }
-        # A probe reaches the upstream, so it takes a key where the server has any.
-        probes = visit and request.query_params.get("probe") == "true"
-        if probes or router.setup.config:
-            ups = await _probe(state) if probes else state.upstreams()
-            found["upstreams"] = {name: "up" if up else "down" for name, up in ups.items()}
-        if log:
-            found["request_log"] = {"error": log.error, "lost": log.lost}
-        is_degraded = error or (log and log.error) or "down" in found.get("upstreams", {}).values()
-        return json_response(found | {"status": "degraded"} if is_degraded else found)
+        visit = request.scope.get(VISIT)
+        caller = visit.caller if visit else None
+        probe = request.query_params.get("probe") == "true"
+        return json_response(await _health(state, caller, probe=probe))
 
     async def relay(request: Request) -> Response:
         path, (router, caller) = request.scope["path"], request.scope[VISIT]
@@ -107,6 +128,9 @@ def routes(state: State) -> list[BaseRoute]:
         return json_response(describe(tuple(dict.fromkeys(f for x in backends for f in x.forms))))
 
     async def prometheus(request: Request) -> Response:
+        if not is_admin(request.scope):
+            message = "/metrics tells of every key, so it needs a key with admin: true, or api_key"
+            raise Refusal(403, message)
         return Response(state.metrics.render(), media_type=CONTENT_TYPE)
 
     return [

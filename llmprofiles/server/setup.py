@@ -10,7 +10,7 @@ from llmprofiles.base.errors import Notice
 from llmprofiles.base.origin import BUILT_IN, Origin
 from llmprofiles.core.conditions import untagged
 from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.stack import Stack, applied_once
 from llmprofiles.server.offers import Stacks
 from llmprofiles.settings.config import DEFAULT_MODEL
 from llmprofiles.sources.server_file import EMBEDDED
@@ -73,17 +73,15 @@ class Caller(NamedTuple):
     models: tuple[str, ...] | None = None
     admin: bool = False
     """An admin sees the whole server. Any other caller sees only what is its own."""
+    key_env: str | None = None
+    """This variable holds the key, where the server's file names one."""
 
     def may_use(self, model: str) -> bool:
         return self.models is None or untagged(model) in map(untagged, self.models)
 
-    @property
-    def is_restricted(self) -> bool:
-        return bool(self.layers) or self.models is not None
-
 
 ANYONE = Caller(admin=True)
-"""This is whoever holds `api_key`, and anyone on a server without keys."""
+"""This is anyone on a server without keys."""
 
 
 class Setup(NamedTuple):
@@ -96,12 +94,29 @@ class Setup(NamedTuple):
     model_defaults: bool = True
     notices: tuple[Notice, ...] = ()
     config: Path | None = None
+    named_env_file: str | None = None
+    """This is the `env_file` of the server's file, as it is written there."""
+
+    @property
+    def layers(self) -> Iterator[Layer]:
+        """Yield every layer that some request may get."""
+        yield from self.stacks.layers
+        for entry in self.entries:
+            yield from entry.layers
+        for caller in (self.callers or {}).values():
+            yield from caller.layers
 
     @property
     def files(self) -> set[Path]:
-        owners: list[ModelEntry | Caller] = [*self.entries, *(self.callers or {}).values()]
-        files = {file for owner in owners for layer in owner.layers for file in layer.files}
-        return self.stacks.files | files | ({self.config} if self.config else set())
+        files = {file for layer in self.layers for file in layer.files}
+        if self.config:
+            files.add(self.config)
+        return files
+
+    @property
+    def private_notices(self) -> list[Notice]:
+        """Return the notices whose words are for the operator alone."""
+        return [notice for layer in self.layers for notice in layer.notices if _is_private(notice)]
 
     @property
     def entries(self) -> list[ModelEntry]:
@@ -112,11 +127,13 @@ class Setup(NamedTuple):
     ) -> Stack:
         """The base's profiles, then the model's, the offered one and the key's."""
         base = self.stacks.base
-        profiles = base.profiles
-        for own in (entry.layers, self.stacks.offered[offer] if offer else (), caller.layers):
-            # A profile that comes twice counts where it comes last, as it does under `extends`.
-            profiles = (*(layer for layer in profiles if layer not in own), *own)
-        stack = base._replace(profiles=profiles)
+        offered = self.stacks.offered[offer] if offer else ()
+        profiles = applied_once([*base.profiles, *entry.layers, *offered, *caller.layers])
+        stack = base._replace(
+            profiles=tuple(map(_fit_for_clients, profiles)),
+            env=tuple(map(_fit_for_clients, base.env)),
+            cli=_fit_for_clients(base.cli),
+        )
         if not isinstance(place, EnginePlace):
             return stack.without(["model"]) if entry.name else stack
         if place.model:
@@ -129,6 +146,24 @@ class Setup(NamedTuple):
         for name, option in OPTIONS.items():
             if option.is_fixed and self.options[name] != first.options[name]:
                 yield Notice("no_effect", name, f"{name} has changed, but is fixed at the start")
+
+
+def _is_private(notice: Notice) -> bool:
+    """Tell whether it may quote the system prompt, as one about a value given twice does."""
+    return (notice.field or "").startswith("system_prompt") and '"' in notice.message
+
+
+def _fit_for_clients(layer: Layer) -> Layer:
+    """Reword the layer's private notices, since its notices go out with every reply."""
+    if not any(map(_is_private, layer.notices)):
+        return layer
+    notices = []
+    for notice in layer.notices:
+        if _is_private(notice):
+            message = "a notice quotes system_prompt, so it is only in the server's log"
+            notice = notice._replace(message=message, hint=None)
+        notices.append(notice)
+    return layer._replace(notices=tuple(notices))
 
 
 def digest(key: bytes) -> bytes:

@@ -21,6 +21,12 @@ VISIT = "llmprofiles.visit"
 """The key of a request's scope that holds its `Visit`, once the guard has let it in."""
 
 
+def is_admin(scope: Scope) -> bool:
+    """Tell whether the caller of a request that was let in may see the whole server."""
+    visit: Visit[Backend] = scope[VISIT]
+    return visit.caller.admin
+
+
 class State:
     def __init__(
         self,

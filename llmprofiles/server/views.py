@@ -19,7 +19,7 @@ def read_shape(text: str | None) -> Shape:
     raise Refusal(400, f"shape must be {' or '.join(SHAPES)}", "shape")
 
 
-def props_view(call: Call, shape: Shape, destination: str, extra: Json) -> Json:
+def props_view(call: Call, shape: Shape, destination: str, extra: Json, *, admin: bool) -> Json:
     """`extra` is what `Backend.props` gives."""
     plan, extra = call.plan, dict(extra)
     props = build_props(call.resolution.base, call.offer.stack.model, shape, folders=False)
@@ -31,7 +31,7 @@ def props_view(call: Call, shape: Shape, destination: str, extra: Json) -> Json:
     settings["n_ctx"] = None if "n_ctx" in plan.unknown else extra.pop("n_ctx", settings["n_ctx"])
     if shape == "2024" and "model_path" in extra:
         settings["model"] = extra.pop("model_path")
-    return (
+    view = (
         props
         | extra
         | {
@@ -44,9 +44,13 @@ def props_view(call: Call, shape: Shape, destination: str, extra: Json) -> Json:
             "unsupported": list(plan.unsupported),
         }
     )
+    view["hidden"] = []
+    if not admin:
+        _hide_system_prompt(view, call)
+    return view
 
 
-def resolve_view(call: Call) -> dict[str, Any]:
+def resolve_view(call: Call, *, admin: bool) -> dict[str, Any]:
     plan = call.plan
     data = plan.resolution.to_dict(folders=False)
     data["sampling"] = {field: thaw(value) for field, value in plan.config}
@@ -62,14 +66,29 @@ def resolve_view(call: Call) -> dict[str, Any]:
             n.field == field and n.code == "tool_cannot" for n in call.notices
         ):
             effects[field] = {"acts": False, "reason": reason}
-    return data | {
+    view = data | {
         "provenance": data["provenance"] | origins,
         "notices": [notice.to_dict() for notice in call.notices],
         "profile": call.offer.name,
         "upstream": call.upstream,
         "unknown": sorted(plan.unknown),
         "effects": effects,
+        "hidden": [],
     }
+    if not admin:
+        _hide_system_prompt(view, call)
+    return view
+
+
+def _hide_system_prompt(view: Json, call: Call) -> None:
+    """Take the text out of a view, with the texts that it replaced. Its origin stays."""
+    view["provenance"]["system_prompt"]["shadowed"] = []
+    if "runtime" in view:
+        view["runtime"]["system_prompt"] = None
+    if "system_prompt" in view:
+        view["system_prompt"] = ""
+    if call.resolution.runtime.system_prompt:
+        view["hidden"] = ["system_prompt"]
 
 
 def _unknown_origins(call: Call) -> dict[str, Any]:

@@ -20,6 +20,7 @@ def lines(path):
 
 def test_a_line_has_what_ran_and_no_prompt_reply_or_secret(stub, folder):
     flags = ("--upstream", stub.url, "--upstream-kind", "vllm", "--request-log", "log", "-n", 4)
+    flags += ("--pass-key", "fault", "--pass-key", "raw")
     with serve(*flags, "--offer", "code", env={"LLMPROF_API_KEY": "open-sesame"}) as server:
         server.http.headers["X-Api-Key"] = "open-sesame"
         body = {"messages": HELLO, "model": "m", "stream": True, "fault": "raw", "raw": STREAM}

@@ -62,8 +62,8 @@ def test_the_example_serves_two_llama_servers_and_an_ollama(model, folder, write
             first.close()
             reply = ask(server, model="coder", max_tokens=3, ignore_eos=True, stream=True)
             assert {event["model"] for event in events(reply.text)} == {"coder"}
-            eventually(lambda: server.get("/health")["upstreams"]["gpu"] == "down")
             server.http.headers.update(BATCH)
+            eventually(lambda: server.get("/health")["upstreams"]["gpu"] == "down")
             assert server.metric('llmprof_upstream_up{upstream="spare"}') == 1
             used = 'llmprof_model_tokens_total{key="batch",kind="completion",model="coder"}'
             assert server.metric(used) == 3
@@ -98,7 +98,7 @@ def keyed(team, stub, write):
         models={"open": {"upstream": "a", "model": "real-open", "top_k": 50}, "closed": {}},
         keys={
             "interns": {"key_env": "INTERN_KEY", "models": ["open"], "limits": limits},
-            "batch": {"key_env": "BATCH_KEY"},
+            "batch": {"key_env": "BATCH_KEY", "admin": True},
         },
     )
 
@@ -129,9 +129,9 @@ def test_no_route_or_spelling_gives_a_key_more(keyed, stub):
     assert (limits[0]["top_k"]["max"], limits[1]) == (9, {})
 
 
-def test_a_removed_key_stops_and_a_broken_edit_changes_nothing(keyed):
+def test_a_removed_key_stops_and_only_an_admin_is_told_what_is_broken(keyed):
     server, edit = keyed
-    edit(keys={"batch": {"key_env": "BATCH_KEY"}}, port="many")
+    edit(port="many")
     assert (ask(server, INTERN).status_code, server.get("/health")["status"]) == (200, "degraded")
     errors = [
         server.http.get("/health", headers=key).json()["config"]["error"] for key in (INTERN, BATCH)
@@ -155,7 +155,7 @@ def test_a_reload_takes_new_upstreams_and_keys_from_the_env_file(team, stub, wri
         assert other.requests[0][1]["Authorization"] == "Bearer upstream-secret"
         write("keys.env", "ROTATING=second\nUP=upstream-secret")
         eventually(lambda: ask(server, {"X-Api-Key": "first"}).status_code == 401)
-        assert ask(server, {"X-Api-Key": "second"}).status_code == 200
+        eventually(lambda: ask(server, {"X-Api-Key": "second"}).status_code == 200)
     assert stub.requests == []
 
 
@@ -191,6 +191,7 @@ def test_without_models_the_upstreams_own_are_served_as_they_are_now(team, stub)
                 "batch": {"key_env": "BATCH_KEY"},
             },
         )
+        server.http.headers.update(BATCH)
         eventually(
             lambda: server.get("/health")["upstreams"] == {"silent": "down", "a": "up", "b": "up"}
         )
@@ -229,6 +230,15 @@ def test_a_profile_flag_keeps_the_limits_of_the_files_profile(stub, write):
     with serve("--config", file, "-p", "creative") as server:
         server.chat(max_tokens=500)
     assert (stub.body["temperature"], stub.body["n_predict"]) == (1.2, 7)
+
+
+def test_a_shared_base_stays_below_the_profiles_that_extend_it(team, stub, write):
+    write("base.yaml", "temperature: 0.7")
+    write("calm.yaml", "extends: base\ntemperature: 0.1")
+    write("short.yaml", "extends: base\ntop_k: 3")
+    server, _ = team(upstream=stub.url, profile="calm.yaml", offer=["short.yaml"])
+    server.chat(profile="short")
+    assert (stub.body["temperature"], stub.body["top_k"]) == (0.1, 3)
 
 
 def test_a_request_to_load_a_model_generates_nothing_under_a_locked_length(team, stub):

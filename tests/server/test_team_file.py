@@ -22,8 +22,8 @@ def test_check_prints_what_each_model_and_key_gets(llmprof):
     writer = "writer on desk (ollama) as llama3:8b, for the key"
     assert result.exit_code == 0
     assert "temperature 0.8 bundled/creative.yaml:3 limited from 1.2" in parts[f"{writer} interns"]
-    assert "temperature 1.2" in parts[f"{writer} batch"]
-    assert "temperature 0.6" in parts["qwen3:8b on desk (ollama), for the key batch"]
+    assert "temperature 1.2" in parts[f"{writer} batch (admin)"]
+    assert "temperature 0.6" in parts["qwen3:8b on desk (ollama), for the key batch (admin)"]
     assert "qwen3:8b on desk (ollama), for the key interns: not allowed" in parts
     assert "secret" not in result.output
 
@@ -96,6 +96,7 @@ def test_flags_beat_variables_which_beat_the_file(write, stub, folder):
     path = write("conf/team.yaml", f"{lines}upstream: {stub.url}\nmin_p: 0.1\ntop_k: 1\ntemp: 0.1")
     env = {"LLMPROF_CONFIG": str(path), "LLMPROF_PORT": "2", "LLMPROF_DROP_KEY": "b, c"}
     env |= {"LLMPROF_TOP_K": "2", "LLMPROF_TEMP": "0.2", "LLMPROF_LOCK": "top_p"}
+    env["LLMPROF_PASS_KEY"] = "a"
     with serve("--temp", 0.3, "-t", 1, env=env) as server:
         reply = server.chat(a=1, b=1, c=1, top_p=1, profile="calm")
     sent = [

@@ -1,8 +1,11 @@
 """The middleware's destination: the app that it wraps."""
 
+from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.core.conditions import last_part
 from llmprofiles.core.content import Form, Json
 from llmprofiles.server.backends.backend import Destination, Located, Planners
 from llmprofiles.server.backends.planner import ServerPlanner
+from llmprofiles.server.calls import Call
 from llmprofiles.server.offers import Offer
 from llmprofiles.tools.common.server import ServerKind
 
@@ -30,3 +33,33 @@ class HostApp(Destination):
         )
         hidden = assumed.hidden - model.layer.settings.keys()
         return ServerPlanner(offer.on(stack), self.server, assumed._replace(hidden=hidden))
+
+
+def check_limits_by_model(call: Call) -> None:
+    """Refuse a call on which the app could run a model without that model's limits.
+
+    Only the app knows which model it runs, so the request's name for it is all there is to go by.
+    """
+    offer = call.offer
+    if not offer.goes_by_model:
+        return
+    asked = last_part(offer.asked_model(call.body) or "")
+    for layer in offer.stack.profiles:
+        tests = [condition for condition in layer.when if condition.tests_model]
+        if not (layer.limits and tests):
+            continue
+        place = tests[0].origin.short
+        if not asked and not offer.model:
+            message = f"no model is named, and limits go by the model ({place})"
+            hint = 'send "model", or set model on the middleware'
+            raise Refusal(400, f"{message}; {hint}", "model", code="model_required")
+        if not asked or not offer.model:
+            continue
+        # The blocks go by the operator's model, but the app is told the client's.
+        fits_asked = all(test.fits_model(asked) for test in tests)
+        fits_operators = all(test.fits_model(last_part(offer.model)) for test in tests)
+        if fits_asked and not fits_operators:
+            message = f"the model {quote(asked)} has limits of its own ({place})"
+            reason = f"this server goes by {quote(offer.shown_model)}"
+            hint = "name that model, or none"
+            raise Refusal(400, f"{message}, but {reason}; {hint}", "model", code="model_mismatch")

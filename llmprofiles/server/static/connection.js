@@ -52,6 +52,12 @@ function downText(upstreams = {}) {
     : `The upstreams ${down.join(", ")} do not answer, so the models that only they have cannot run.`;
 }
 
+/** Only an admin's key is told the reason. Any other gets the word "degraded" in its place. */
+function brokenText(error) {
+  const lead = "An edited profile is broken, so the last good settings hold";
+  return error === "degraded" ? `${lead}.` : `${lead}: ${error}`;
+}
+
 /** Returns words for why there is no list, if there is none: the form works without one. */
 async function listModels() {
   try {
@@ -68,10 +74,7 @@ async function update() {
   const surveys = performance.now() >= surveyDue;
   if (surveys) surveyDue = performance.now() + SURVEY_MS;
   const { config, upstreams } = await api.json(surveys ? "health?probe=true" : "health");
-  say(
-    byId("degraded"),
-    config.error && `An edited profile is broken, so the last good settings hold: ${config.error}`,
-  );
+  say(byId("degraded"), config.error && brokenText(config.error));
   if (surveys) downNow = downText(upstreams);
   if (downNow) showOutage(downNow); // What follows is slow if the upstream hangs.
   const unlisted = surveys ? await listModels() : "";

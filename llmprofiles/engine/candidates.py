@@ -43,8 +43,11 @@ class Candidates:
 
     def keep(self, wanted: NDArray[np.bool_]) -> None:
         """Drop the candidates whose ids are not `wanted`, so that no stage works on them."""
+        self.keep_at(wanted[self.live["id"]].nonzero()[0])
+
+    def keep_at(self, places: Ids) -> None:
+        """Drop all candidates but those at these places in `live`."""
         live = self.live
-        places = wanted[live["id"]].nonzero()[0]
         ids, logits = live["id"][places], live["logit"][places]
         self._ids[: len(places)], self._logits[: len(places)] = ids, logits
         self._reset(len(places), self.array.sorted)

@@ -6,6 +6,7 @@ To relax a keyword only ever allows more. Each `$ref` is followed here, so the r
 
 import collections
 import contextlib
+import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ _FORMATS = words("date time date-time duration email hostname ipv4 ipv6 uuid uri
 _COUNTS = words("minItems maxItems minProperties maxProperties")
 _MOST_COUNTED = 10_000  # llguidance writes a rule for each item that it counts.
 _FEW_PROPERTIES = 1000  # Their cost grows as the square.
+_LARGEST_EXACT = 2**53  # llguidance reads every number as a 64-bit float.
+_INWARDS = {"minimum": 1, "exclusiveMinimum": 1, "maximum": -1, "exclusiveMaximum": -1}
 _UNCRAWLABLE = (ValueError, AttributeError)
 """An id that is no address, or `dependencies` that hold both schemas and lists."""
 _IMPLIED_TYPES = {
@@ -68,8 +71,6 @@ class _Scope(NamedTuple):
     place: str
     part: str | None = None
     """The entry of `$defs` that it stands in, while that describes the same value."""
-    forgives_dead_refs: bool = False
-    """Release 0.1.0 did not read every keyword, so it ran with a dead `$ref` under some."""
 
     def inside(self, step: str) -> "_Scope":
         return self._replace(place=(self.place + step)[-100:], part=None)
@@ -135,8 +136,6 @@ class Subset:
                 found = base.lookup(reference)
                 name = self._name(found.contents, scope._replace(resolver=found.resolver))
                 return name if scope.part is None or self._link(scope.part, name) else None
-        if scope.forgives_dead_refs:
-            return None
         if reference.startswith("#"):
             raise refusal(f"has no schema at {quote(reference)}", "check the $ref")
         message = f"refers to {quote(reference)}, and nothing is ever fetched"
@@ -170,9 +169,7 @@ class Subset:
                 else:
                     self.unenforced.append((keyword, scope.place))
             elif keyword in _ALWAYS_ENFORCED or keyword in RELAXABLE or keyword in _NESTING:
-                forgives = keyword == "patternProperties" or _has_constants(node)
-                inner = scope._replace(forgives_dead_refs=True) if forgives else scope
-                written[keyword] = self._write_value(keyword, value, inner)
+                written[keyword] = self._write_value(keyword, value, scope)
         written = self._relax(written, id(node), scope.place)
         if "$ref" in written:
             self._referrers.append(written)
@@ -187,6 +184,10 @@ class Subset:
         if keyword in _ONE_SCHEMA:
             step = ".*" if keyword == "additionalProperties" else "[]"
             return self._write(value, scope.inside(step))
+        if keyword in ("const", "enum"):
+            _check_constant(value, scope.place)
+        if keyword in _INWARDS:
+            return _rounded_inwards(value, _INWARDS[keyword])
         return value
 
     def _relax(self, written: dict[str, Any], node: int, place: str) -> dict[str, Any]:
@@ -231,6 +232,28 @@ def _simplified(node: dict[str, Any]) -> dict[str, Any]:
     if "unevaluatedProperties" in simple and _IN_PLACE.isdisjoint(node):
         simple.setdefault("additionalProperties", simple.pop("unevaluatedProperties"))
     return simple
+
+
+def _check_constant(value: Any, place: str) -> None:
+    """Refuse a constant that holds an integer which could come out as another."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            _check_constant(item, place)
+    elif isinstance(value, int) and abs(value) > _LARGEST_EXACT:
+        message = f"has the constant {quote(value)} at {quote(place)}, which would be rounded"
+        raise refusal(message, "give an integer beyond 2^53 as a string")
+
+
+def _rounded_inwards(bound: Any, direction: int) -> Any:
+    """Move a bound that no float equals to the next one that allows nothing more."""
+    if not isinstance(bound, int) or abs(bound) >= 2**63:  # llguidance takes none that large.
+        return bound
+    nearest = float(bound)
+    if (int(nearest) - bound) * direction >= 0:
+        return bound
+    return int(math.nextafter(nearest, direction * math.inf))
 
 
 def _has_constants(node: dict[str, Any]) -> bool:

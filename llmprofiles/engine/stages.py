@@ -6,8 +6,6 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
 from llmprofiles.engine.bounds import SEEDS
 from llmprofiles.engine.candidates import Candidates, softmax
@@ -21,13 +19,7 @@ _MIROSTAT_SAMPLE = 100
 _MOST_BREAKERS = 64
 _LONGEST_BREAKER = 40
 _NO_TOKEN = -1
-_UNDERFLOW = 104  # A logit this far below the best has a float32 probability of zero.
-_TYPICAL_FAULT = Notice(
-    "conflict",
-    "typical_p",
-    "typical_p cut arbitrary tokens, as it does in llama-server when it meets one that a ban, a "
-    "grammar or top_n_sigma has ruled out; put top_p or min_p before it in samplers",
-)
+_UNDERFLOW = 80  # A logit this far below the best may get a float32 probability of zero.
 
 
 class StageSampler:
@@ -62,18 +54,17 @@ class _Penalties(StageSampler):
 
 
 class _Typical(StageSampler):
-    """llama.cpp's, fault included, so that a profile does here what it does on llama-server."""
+    """This is llama.cpp's sampler, given only the tokens that still have a chance.
 
-    def __init__(self, sampler: Any, notices: list[Notice]) -> None:
-        super().__init__("typ_p", sampler)
-        self._notices = notices
+    Its entropy takes the logarithm of every probability. One zero would make that NaN, and it
+    would then cut arbitrary tokens.
+    """
 
     def apply(self, candidates: Candidates) -> None:
-        if _TYPICAL_FAULT not in self._notices:
-            logits = candidates.live["logit"]
-            # Its entropy takes the logarithm of every probability, so one zero makes it NaN.
-            if 1 < np.count_nonzero(logits > logits.max() - _UNDERFLOW) < len(logits):
-                self._notices.append(_TYPICAL_FAULT)
+        logits = candidates.live["logit"]
+        has_chance = logits >= logits.max() - _UNDERFLOW
+        if has_chance.any() and not has_chance.all():
+            candidates.keep_at(has_chance.nonzero()[0])
         super().apply(candidates)
 
 
@@ -109,7 +100,7 @@ class StageFactory:
             return _OwnCut(name, lambda probs: keeps(probs, config), n_vocab)
         if name == "typ_p":
             sampler = lib.llama_sampler_init_typical(config.typical_p, config.min_keep)
-            return _Typical(sampler, self.notices)
+            return _Typical(name, sampler)
         if name == "penalties":
             sampler = lib.llama_sampler_init_penalties(
                 n_vocab,

@@ -8,7 +8,7 @@ import pytest
 from llmprofiles import ConfigError, EngineError, Resolver, RuntimeConfig
 from llmprofiles.engine import Runner
 from llmprofiles.engine.native import lib
-from tests.engine.conftest import CHAT, LOOP, STORY, context_length, load, resolve
+from tests.engine.conftest import CHAT, LOOP, NO_TRUNCATION, STORY, context_length, load, resolve
 
 LONG = "The quick brown fox jumps over the lazy dog. " * 40
 
@@ -81,10 +81,15 @@ def test_what_the_engine_changes_gets_a_notice(runner):
     assert len(generation.details[0].top) == 1000
 
 
-def test_llama_cpps_fault_in_typical_p_gets_a_notice_whose_advice_works(generate):
-    fields = {"n_predict": 1, "typical_p": 0.5, "top_k": 0, "ignore_eos": True}
-    assert [notice.field for notice in generate(STORY, **fields).notices] == ["typical_p"]
-    assert generate(STORY, samplers=["min_p", "typ_p"], **fields).notices == []
+def test_typical_p_cuts_the_same_tokens_when_an_unlikely_one_is_banned(runner):
+    def kept(**fields):
+        resolution = resolve(**(NO_TRUNCATION | {"typical_p": 0.5}), **fields)
+        preview = runner.preview(STORY, resolution, top=100)
+        assert preview.notices == ()
+        return {candidate.id for candidate in preview.stages[-1].top}
+
+    # The two biases leave the other tokens the same probabilities, and only the ban gives a zero.
+    assert kept(logit_bias=[[7, False]]) == kept(logit_bias=[[7, -10]])
 
 
 def test_no_sampler_state_reaches_the_next_request(generate):

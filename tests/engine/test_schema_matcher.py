@@ -292,16 +292,20 @@ def test_dependencies_may_mix_schemas_and_lists(matcher):
     [
         ({"$ref": "#"}, "1"),
         ({"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#", "type": "integer"}}}, "1"),
-        ({"patternProperties": {"a": {"$ref": "other.json"}}}, '{"a": 1}'),
-        ({"enum": [{"a": 1}], "properties": {"a": {"$ref": "#/missing"}}}, '{"a": 1}'),
     ],
     ids=str,
 )
-def test_a_ref_to_nothing_that_release_0_1_ran_is_relaxed(matcher, schema, document):
+def test_a_ref_that_only_leads_back_to_itself_is_relaxed(matcher, schema, document):
     grammar = matcher.start(schema)
     assert ["cannot enforce $ref" in notice.message for notice in grammar.notices] == [True]
     assert [notice.code for notice in grammar.check_reply(document)] == ["reply_unchecked"]
     assert matcher.accepts(schema, document)
+
+
+def test_a_bound_that_no_float_equals_lets_nothing_more_through(matcher):
+    schema = {"type": "integer", "minimum": 2**53 + 1, "maximum": 2**53 + 3}
+    accepted = [step for step in range(5) if matcher.accepts(schema, str(2**53 + step))]
+    assert accepted == [2]
 
 
 def test_a_reply_that_breaks_a_relaxed_keyword_is_told(runner):
@@ -366,6 +370,10 @@ def chained(length, link):
         ({"$ref": "https://example.invalid/schema.json"}, "nothing is ever fetched"),
         ({"$ref": "other.json"}, "nothing is ever fetched"),
         ({"$ref": "#/$defs/missing"}, "has no schema at"),
+        ({"patternProperties": {"a": {"$ref": "other.json"}}}, "nothing is ever fetched"),
+        ({"enum": [{"a": 1}], "properties": {"a": {"$ref": "#/missing"}}}, "has no schema at"),
+        ({"const": 2**53 + 1}, "would be rounded"),
+        ({"enum": [1, {"id": [-(2**63) - 1]}]}, "would be rounded"),
         ({"$ref": "#/x", "x": {"type": 5}}, "type must be"),
         ({"$ref": "#/x", "x": 5}, "no schema"),
         ({"type": "integer", "minimum": 2, "maximum": 1}, "allows no value"),

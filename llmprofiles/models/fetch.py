@@ -11,7 +11,7 @@ from llmprofiles.base.errors import ConfigError, did_you_mean
 from llmprofiles.base.files import write_atomically
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import CachePlace
-from llmprofiles.models.ollama_store import ollama_names
+from llmprofiles.models.ollama_store import ollama_names, ollama_parts
 from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import USUAL_CACHE, Slot, find_model, slot_of
 from llmprofiles.parsing.gguf import BadFile, check_file, check_model
@@ -27,6 +27,17 @@ def fetch_model(
     `origin` is where the user named the model. A wrong name raises `ConfigError`, and a failure
     of the network or the disk raises `EngineError`.
     """
+    path = _fetch(name, origin, cache)
+    parts = ollama_parts(name)
+    if "adapter" in parts and parts["model"] == path:
+        # Its weights are the base model's, so they alone would answer as another model does.
+        fault = "needs the adapter in its Modelfile, which this engine cannot apply"
+        hint = "serve it with --upstream in front of Ollama, or name its base model"
+        raise BadFile(fault, hint).of(name, origin)
+    return path
+
+
+def _fetch(name: str, origin: Origin | None, cache: CachePlace) -> Path:
     model = ModelRef.of(name)
     if not model.is_remote:
         path = find_model(model) or model.path

@@ -28,3 +28,21 @@ def test_a_name_finds_ollamas_copy_and_its_parameters(
     for damage in ("", "[]", '{"layers": [{"mediaType": "model", "digest": "../../x"}]}'):
         next(folder.glob("models/manifests/*/library/smol/135m")).write_text(damage)
         assert llmprof("run", "-m", "smol:135m", *flags).exit_code == 2
+
+
+def test_a_model_is_not_run_without_its_adapter(model, write, llmprof, monkeypatch):
+    layers = [
+        {"mediaType": "application/vnd.ollama.image.model", "digest": "sha256:" + "a" * 64},
+        {"mediaType": "application/vnd.ollama.image.adapter", "digest": "sha256:" + "b" * 64},
+    ]
+    library = "models/manifests/registry.ollama.ai/library"
+    write(f"{library}/base/latest", json.dumps({"layers": layers[:1]}))
+    write(f"{library}/tuned/latest", json.dumps({"layers": layers}))
+    blobs = write("models/blobs/sha256-" + "b" * 64, "").parent
+    (blobs / ("sha256-" + "a" * 64)).symlink_to(model)
+    monkeypatch.setenv("OLLAMA_MODELS", str(blobs.parent))
+    flags = ("--prompt", "Hi", "--grammar", 'root ::= "ok"', "-t", 1)
+    assert llmprof("run", "-m", "base", *flags).stdout == "ok\n"
+    refused = llmprof("run", "-m", "tuned", *flags)
+    assert (refused.exit_code, refused.stdout) == (2, "")
+    assert "needs the adapter" in refused.stderr

@@ -11,7 +11,7 @@ from llmprofiles.core.fold import Outside
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.props import Shape, build_props
 from llmprofiles.core.resolution import CallArguments, Config, Resolution
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.stack import Stack, applied_once
 from llmprofiles.models.reference import show_model
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, changed
 from llmprofiles.settings.fields import OTHER_IN_SLOT, fields_of
@@ -26,6 +26,8 @@ class Resolver(Generic[Config]):
 
     def __init__(self, stack: Stack) -> None:
         """Programs use `Resolver.load`."""
+        # A server joins profiles that were loaded apart, and these may share a base.
+        stack = stack._replace(profiles=tuple(applied_once(stack.profiles)))
         self.stack = stack
         self._cases = Cases(stack, Outside(show_model, _export))
         self._has_blocks = bool(stack.blocks)

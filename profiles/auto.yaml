@@ -64,6 +64,9 @@ when:
       model: ["qwen3:*", "qwen3-[0-9]*", "qwen_qwen3-[0-9]*"]
       not_model: ["*instruct*", "*thinking*", "*distill*"]
     then: {extends: qwen3-hybrid.yaml}
+  # These short tags of Ollama's stand for the Thinking-2507 models, which think in every mode.
+  - if: {model: ["qwen3:4b", "qwen3:30b", "qwen3:30b-a3b", "qwen3:235b"]}
+    then: {extends: qwen3-thinking-2507.yaml}
   - if:
       model: ["qwen3[-:][0-9]*instruct*", "qwen_qwen3-[0-9]*instruct*"]
       not_model: ["*thinking*", "*distill*"]

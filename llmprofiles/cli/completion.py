@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from llmprofiles.base.errors import Error
+from llmprofiles.base.errors import ConfigError, Error
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.search import Search
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -35,7 +36,11 @@ def profile_names(
     """The names that begin with `typed`, or else files. Shells cannot offer both at once."""
     from click.shell_completion import CompletionItem
 
-    names = Environment(prefix=prefix).search().names()
+    try:
+        search = Environment(file=ctx.params.get("llmprofiles_env_file"), prefix=prefix).search()
+    except ConfigError:  # The command itself will say what is wrong with the env file.
+        search = Search()
+    names = search.names()
     plain = ((name, "") for name in names if name.isprintable())
     return _starting(typed, plain) or [CompletionItem(typed, type="file")]
 

@@ -43,3 +43,11 @@ class Layer(NamedTuple):
     """Its limits clamp the values of other layers, where they would else be in error."""
     yields: bool = False
     """Its values are clamped by any limit, as defaults are."""
+    identity: str | None = None
+    """Equal for the layers that one profile gives, however often it is reached."""
+    inherited_at: Origin | None = None
+    """The `extends` by which a named profile reaches it. None if it was named itself."""
+
+    @property
+    def inherited(self) -> bool:
+        return self.inherited_at is not None

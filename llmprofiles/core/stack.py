@@ -1,6 +1,7 @@
 """All of the operator's layers, as they were read."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from llmprofiles.base.variables import CachePlace
@@ -26,8 +27,8 @@ class Stack(NamedTuple):
     reject: bool = False
     """Whether every limit refuses a request that breaks it."""
     cache: CachePlace = CachePlace()
-    search_path: str = ""
-    """The folders in which names of profiles were looked for first, as the variable lists them."""
+    search_path: tuple[str, ...] = ()
+    """The folders in which names of profiles were looked for first."""
     assumed_model: str | None = None
     """The model that blocks go by, if neither the operator nor the request names one."""
 
@@ -59,3 +60,50 @@ class Stack(NamedTuple):
 
         profiles, env = tuple(map(strip, self.profiles)), tuple(map(strip, self.env))
         return self._replace(profiles=profiles, env=env, cli=strip(self.cli))
+
+
+def applied_once(layers: Iterable[Layer]) -> list[Layer]:
+    """Give each profile one place among `layers`, which are ordered from the lowest up.
+
+    An inherited profile stays where it is first reached, so that it lies below all that extend
+    it. A profile that is named moves to the last place at which it is named.
+    """
+    placed: dict[int, Layer] = {}
+    places_of: defaultdict[str, list[int]] = defaultdict(list)
+    for place, layer in enumerate(layers):
+        if layer.identity is None:
+            placed[place] = layer
+            continue
+        copies = places_of[layer.identity]
+        if layer.inherited:
+            lower = next((placed[n] for n in copies if _applies_with(placed[n], layer)), None)
+            if lower is not None:
+                if _limits_differ(layer, lower):
+                    placed[place] = _only_limits(layer)
+                continue
+        replaced = [n for n in copies if _applies_with(layer, placed[n])]
+        for earlier in replaced:
+            copies.remove(earlier)
+            copy = placed.pop(earlier)
+            if _limits_differ(copy, layer):
+                placed[earlier] = _only_limits(copy)
+        if layer.inherited and replaced:
+            # A block reached it first, and what that block names must stay above it too.
+            place = min(replaced)
+        placed[place] = layer
+        copies.append(place)
+    return [placed[place] for place in sorted(placed)]
+
+
+def _applies_with(layer: Layer, other: Layer) -> bool:
+    """Tell whether `layer` applies whenever `other` does."""
+    return set(layer.when) <= set(other.when)
+
+
+def _limits_differ(dropped: Layer, kept: Layer) -> bool:
+    """Tell whether the copy that stays would hold the same limits in another way."""
+    return bool(dropped.limits) and dropped.clamps != kept.clamps
+
+
+def _only_limits(layer: Layer) -> Layer:
+    return layer._replace(settings={}, notices=(), identity=None)

@@ -43,9 +43,11 @@ class LayerBuilder:
         message: str,
         origin: Origin,
         hint: str | None = None,
+        *,
+        code: str | None = None,
     ) -> None:
         message = f"{message}; {hint}" if hint else message
-        self.notices.append(Notice(kind, field, message, origin, hint))
+        self.notices.append(Notice(kind, field, message, origin, hint, code))
 
     def fail(
         self, message: str, origin: Origin, field: str | None = None, hint: str | None = None

@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,14 @@ from llmprofiles.settings.foreign_names import FOREIGN_SAMPLERS, FOREIGN_SPELLIN
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.limit_rules import add_limit, add_typed_limit
 from llmprofiles.sources.model import anchor_model
-from llmprofiles.sources.search import Search
+from llmprofiles.sources.search import Search, is_path, is_url, split_address
 
 Variables = list[tuple[str, Setting]]
 """Each variable's name, as `normal` spells it and without the prefix, and its text."""
+
+_PATHS = ("cache", "config", "request_log")
+"""The variables, other than fields, that hold one path."""
+_PLACES = ("path", "cache")
 
 
 class Environment:
@@ -36,30 +40,55 @@ class Environment:
         file: str | os.PathLike[str] | None = None,
         fields: FieldTable | None = None,
         prefix: str = PREFIX,
+        *,
+        only_places: bool = False,
     ) -> None:
+        """With `only_places`, just the variables that say where profiles and models are count."""
         if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z]\w*_", prefix, re.ASCII)):
             message = f"env_prefix {quote(prefix)} must be a name that ends in _"
             raise ConfigError(Problem(message, hint='give one such as "MYAPP_"'))
         self.prefix = prefix.upper()
         env = os.environ if env is None else env
         self.fields = fields or fields_of()
-        file = env.get(f"{self.prefix}ENV_FILE") or None if file is None else file
-        self._file = file = None if file is None else Path(file)
         self._process = env
-        self._all_in_file: dict[str, str] = {}
-        self._in_file: Variables = []
-        if file is not None:
-            text = read_file(file, "env file", Origin("cli", "--env-file"))
-            self._in_file = list(self._file_variables(text, env))
         self._in_process = [
             (self._key(name), Setting(text, Origin("env", name)))
             for name, text in env.items()
             if text and self._is_ours(name)
         ]
+        self._all_in_file: dict[str, str] = {}
+        self._in_file: Variables = []
+        self._file: Path | None = None
+        self._folder = Path()
+        named = dict(self._in_process).get("env_file")
+        if file is not None:
+            named = Setting(file, Origin("cli", "--env-file"))
+        if named is not None:
+            self._file = Path(os.path.expanduser(named.value))
+            text = read_file(self._file, "env file", named.origin)
+            self._in_file = list(self._file_variables(text, env))
+            if self._file.is_file():  # A pipe has no folder for paths to start from.
+                self._folder = self._file.parent
+        if only_places:
+            self._in_process = [entry for entry in self._in_process if entry[0] in _PLACES]
+            self._in_file = [entry for entry in self._in_file if entry[0] in _PLACES]
 
     def control(self, name: str) -> Setting | None:
-        """One of `CONTROLS`, if it is set."""
-        return dict(self._in_file + self._in_process).get(name)
+        """Find a variable that is no field. Paths in an env file start from the file's folder."""
+        if found := dict(self._in_process).get(name):
+            return found
+        found = dict(self._in_file).get(name)
+        if found is None or name == "env_file":
+            return None
+        if name == "profile":
+            return found._replace(value=self._profile_in_file(found.value))
+        if name == "offer":
+            offers = [self._profile_in_file(entry) for entry in split_list(found.value)]
+            return found._replace(value=offers)
+        is_stream = name == "request_log" and found.value == "-"
+        if name in _PATHS and not is_stream:
+            return found._replace(value=self._path_in_file(found.value))
+        return found
 
     def variable(self, name: str) -> str | None:
         """Any variable, by its whole name."""
@@ -68,9 +97,14 @@ class Environment:
     def search(self) -> Search:
         return Search(self.search_path())
 
-    def search_path(self) -> str:
-        path = self.control("path")
-        return path.value if path else ""
+    def search_path(self) -> tuple[str, ...]:
+        listed = self.control("path")
+        if listed is None:
+            return ()
+        folders = [folder for folder in listed.value.split(os.pathsep) if folder]
+        if "path" in dict(self._in_process):
+            return tuple(map(os.path.expanduser, folders))
+        return tuple(map(self._path_in_file, folders))
 
     def cache(self) -> CachePlace:
         folder = self.control("cache")
@@ -81,10 +115,30 @@ class Environment:
             [self._layer(self._in_process, LayerBuilder(self.fields))] if self._in_process else []
         )
         if self._file is not None:
-            builder = LayerBuilder(self.fields, self._file.parent)
+            builder = LayerBuilder(self.fields, self._folder)
             builder.files.append(self._file)
+            if nested := dict(self._in_file).get("env_file"):
+                message = f"{nested.origin.short} is ignored: an env file cannot name another"
+                builder.notice("no_effect", None, message, nested.origin, code="nested_env_file")
             layers.insert(0, self._layer(self._in_file, builder))
         return layers
+
+    def _path_in_file(self, path: str) -> str:
+        if self._folder == Path():
+            return os.path.expanduser(path)
+        return os.path.join(self._folder, os.path.expanduser(path))
+
+    def _profile_in_file(self, reference: str) -> str:
+        """Make a profile's path start from the env file's folder. A name stays a name."""
+        if is_url(reference):
+            return reference
+        address = split_address(reference, self._folder)
+        path = self._path_in_file(address.name)
+        if is_path(address.name):
+            return address.spelt_with(path)
+        if os.path.isfile(path) and not any(self.search().matches(address.name)):
+            return address.spelt_with(path)
+        return reference
 
     def _is_ours(self, name: str) -> bool:
         return normal(name).startswith(self.prefix.lower())
@@ -162,9 +216,11 @@ class Environment:
             raise ConfigError(*problems)
 
 
-def split_list(text: str) -> list[str]:
-    """A variable's entries, between commas or spaces."""
-    return text.replace(",", " ").split()
+def split_list(value: str | Sequence[str]) -> list[str]:
+    """Split a variable's entries at commas and spaces, unless they are a list already."""
+    if isinstance(value, str):
+        return value.replace(",", " ").split()
+    return list(value)
 
 
 def _field_values(

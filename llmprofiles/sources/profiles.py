@@ -2,14 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
+from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, printable, quote
 from llmprofiles.base.files import bundled
 from llmprofiles.base.origin import Origin
+from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.stack import applied_once
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.table import DictTable
 from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, decode, read_file
@@ -22,13 +25,14 @@ from llmprofiles.sources.search import (
     SUFFIXES,
     Address,
     Search,
+    files_called,
+    is_path,
     is_url,
     shown_profile,
     split_address,
 )
 from llmprofiles.tools.common.file_names import (
     NEVER_OURS,
-    PRESET_ENDINGS,
     holds_overrides,
     is_manifest,
 )
@@ -50,55 +54,91 @@ def profile_layers(
     references: Iterable[Setting], search: Search, fields: FieldTable, folder: Path | None = None
 ) -> list[Layer]:
     """The layers of these names, paths or dicts and of all that they extend, the lowest first."""
-    return list(_Loader(search, fields).layers(references, folder, {}).values())
+    return _Loader(search, fields).named(references, folder)
 
 
 def layers_of(profile: Profile, folder: Path, search: Search, fields: FieldTable) -> list[Layer]:
-    """The same, for a profile that stands inside another kind of file, which lies in `folder`."""
-    return list(_Loader(search, fields).flatten(profile, "", folder, {}).values())
+    """Load a profile that stands inside a server's file, which lies in `folder`.
+
+    Such a file names its profiles outright, as `--profile` does.
+    """
+    loader = _Loader(search, fields)
+    named = loader.named(profile.extends, folder)
+    own = loader.flatten(profile._replace(extends=()), None, folder, {})
+    return applied_once([*named, *own])
 
 
-def locate_profile(reference: Setting, search: Search, fields: FieldTable) -> Path:
-    """The file that a name or a path means. It is not read."""
-    name = split_address(reference.value, None, reference.origin).name
-    return _Loader(search, fields).locate(reference._replace(value=name), None, {})
+def layers_if_saved(
+    profile: Profile, path: Path, search: Search, fields: FieldTable
+) -> list[Layer]:
+    """Load a profile as if it were the content of `path`."""
+    identity = os.path.realpath(path)
+    trail = {identity: shown_profile(path)}
+    return _Loader(search, fields).flatten(profile, identity, path.parent, trail)
+
+
+def locate_profile(
+    reference: Setting, search: Search, fields: FieldTable, named_in: Path | None = None
+) -> Path:
+    """Find the file that a name or a path means, without reading it.
+
+    `named_in` is the profile whose `extends` holds the reference, if one does.
+    """
+    folder = None
+    trail = {}
+    if named_in is not None:
+        folder = named_in.parent
+        trail[os.path.realpath(named_in)] = shown_profile(named_in)
+    name = split_address(reference.value, folder, reference.origin).name
+    return _Loader(search, fields).locate(reference._replace(value=name), folder, trail)[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Loaded:
+    """The layers that one reference gives, and what there is to say about the reference."""
+
+    layers: list[Layer]
+    identity: str | None = None
+    notices: tuple[Notice, ...] = ()
 
 
 class _Loader:
+    """Each `trail` holds the profiles that led to this one, by identity, with their shown names."""
+
     def __init__(self, search: Search, fields: FieldTable) -> None:
         self.fields = fields
         self.search = search
-        self.loaded: dict[str, dict[str, Layer]] = {}
+        self.loaded: dict[str, list[Layer]] = {}
 
-    def layers(
-        self, references: Iterable[Setting], folder: Path | None, trail: dict[str, str]
-    ) -> dict[str, Layer]:
-        """`trail` holds the profiles that led here, by identity, with their shown names."""
-        stack: dict[str, Layer] = {}
+    def named(self, references: Iterable[Setting], folder: Path | None) -> list[Layer]:
+        """Load profiles that are named outright. Each applies where it is named."""
+        layers = []
         for reference in references:
-            for key, layer in self.load(reference, folder, trail).items():
-                stack.pop(key, None)  # A profile that comes twice counts where it comes last.
-                stack[key] = layer
-        return stack
+            loaded = self.load(reference, folder, {})
+            for layer in loaded.layers:
+                if layer.identity == loaded.identity:
+                    layer = layer._replace(notices=(*loaded.notices, *layer.notices))
+                layers.append(layer)
+        return applied_once(layers)
 
-    def load(
-        self, reference: Setting, folder: Path | None, trail: dict[str, str]
-    ) -> dict[str, Layer]:
+    def load(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> _Loaded:
         if isinstance(reference.value, Mapping):
             table = DictTable(reference.value, reference.origin)
             profile = read_table(table, LayerBuilder(self.fields))
-            return self.flatten(profile, reference.origin.source, None, trail)
+            return _Loaded(layers=self.flatten(profile, None, None, trail))
         # A file that someone shared must not make us contact a server.
         if is_url(reference.value) and folder is None:
             source = live_source(reference.value, self.fields, reference.origin)
-            return {reference.value: read_any(source, Address("", LIVE_FORMAT)).layer}
+            layer = read_any(source, Address("", LIVE_FORMAT)).layer
+            return _Loaded(layers=[layer._replace(identity=reference.value)])
         address = split_address(reference.value, folder, reference.origin)
-        path = self.locate(reference._replace(value=address.name), folder, trail)
-        key, shown = os.path.realpath(path), shown_profile(path)
+        path, *hidden = self.locate(reference._replace(value=address.name), folder, trail)
+        identity = os.path.realpath(path)
+        shown = shown_profile(path)
         if address.format or address.section is not None:
-            key = f"{address.format}:{key}#{address.section}"
-        if key in trail:
-            cycle = " → ".join([*list(trail.values())[list(trail).index(key) :], shown])
+            identity = f"{address.format}:{identity}#{address.section}"
+        if identity in trail:
+            cycle = " → ".join([*list(trail.values())[list(trail).index(identity) :], shown])
             hint = "remove one of these extends"
             raise ConfigError(
                 Problem(f"extends makes a cycle: {cycle}", reference.origin, hint=hint)
@@ -107,52 +147,130 @@ class _Loader:
             limits = f"{MAX_EXTENDS_DEPTH} levels and {MAX_PROFILES} profiles"
             message = f"extends goes past the limits of {limits}"
             raise ConfigError(Problem(message, reference.origin, hint="merge some of them"))
-        if key not in self.loaded:
+        if identity not in self.loaded:
             profile = _read(path, shown, address, reference.origin, self.fields)
-            if key == _NEUTRAL:
+            if identity == _NEUTRAL:
                 profile = profile._replace(layer=profile.layer._replace(yields=True))
-            self.loaded[key] = self.flatten(profile, key, path.parent, trail | {key: shown})
-        return self.loaded[key]
+            trail = trail | {identity: shown}
+            self.loaded[identity] = self.flatten(profile, identity, path.parent, trail)
+        layers = self.loaded[identity]
+        notices = tuple(self.hiding_notices(reference, path, hidden, layers))
+        return _Loaded(layers=layers, identity=identity, notices=notices)
 
     def flatten(
-        self, profile: Profile, key: str, folder: Path | None, trail: dict[str, str]
-    ) -> dict[str, Layer]:
-        """What it extends, then its own layer, then the layers of each of its blocks."""
-        stack = self.layers(profile.extends, folder, trail) | {key: profile.layer}
+        self,
+        profile: Profile,
+        identity: str | None,
+        folder: Path | None,
+        trail: dict[str, str],
+        *,
+        is_block: bool = False,
+    ) -> list[Layer]:
+        """List what a profile extends, then its own layer, then the layers of its blocks."""
+        layers: list[Layer] = []
+        notices = list(profile.layer.notices)
+        for reference in profile.extends:
+            parent = self.load(reference, folder, trail)
+            notices += parent.notices
+            if is_block:  # A block names its profiles, so they apply in the block.
+                layers += parent.layers
+                continue
+            if any(x.identity == parent.identity and not x.when for x in layers):
+                notices.append(_listed_late(reference))
+            layers += [layer._replace(inherited_at=reference.origin) for layer in parent.layers]
+        layers.append(profile.layer._replace(identity=identity, notices=tuple(notices)))
+        layers = applied_once(layers)
         problems: list[Problem] = []
         for place, (condition, body) in enumerate(profile.blocks):
-            for inner, layer in self.flatten(body, "", folder, trail).items():
+            for layer in self.flatten(body, "", folder, trail, is_block=True):
                 problems += forbidden(condition, layer, self.fields)
-                stack[f"{key}\0{place}\0{inner}"] = layer._replace(when=(condition, *layer.when))
-            if len(stack) > MAX_LAYERS:
+                layers.append(_in_block(layer, condition, identity, place))
+            if len(layers) > MAX_LAYERS:
                 message = f"blocks and what they extend go past the limit of {MAX_LAYERS} layers"
                 raise ConfigError(Problem(message, condition.origin, hint="merge some of them"))
         if problems:
             raise ConfigError(*problems)
-        return stack
+        return applied_once(layers)
 
-    def locate(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> Path:
+    def locate(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> list[Path]:
+        """List the file that a name or a path means, and then the files that it hides."""
         name: str = reference.value
         if is_url(name):
             hint = "make one with llmprof import URL -o FILE"
             message = f"a file is needed here, not the URL {quote(name)}"
             raise ConfigError(Problem(message, reference.origin, hint=hint))
         path = (folder or Path()) / os.path.expanduser(name)
-        if "/" in name or os.sep in name or name.lower().endswith((*SUFFIXES, *PRESET_ENDINGS)):
-            return path
-        # A profile may extend the one that it hides, such as a bundled one of the same name.
+        if is_path(name):
+            return [path]
+        searched = list(self.search.matches(name))
+        as_spelt = [path] if os.path.isfile(path) else []
+        if folder is None:
+            found = searched or as_spelt
+        else:
+            found = [*files_called(name, folder), *as_spelt, *searched]
+        if not found:
+            names = self.search.names()
+            hint = did_you_mean(name, names) or f"give a path, or one of {', '.join(names)}"
+            raise ConfigError(
+                Problem(f"no profile is called {quote(name)}", reference.origin, hint=hint)
+            )
+        files = _by_real_path(found)
         extending = next(reversed(trail), None)
-        matches = self.search.matches(name, *filter(None, [folder]))
-        first = next(matches, None)
-        if first and os.path.realpath(first) == extending:
-            return next((p for p in matches if os.path.realpath(p) != extending), first)
-        if first or os.path.isfile(path):
-            return first or path
-        names = self.search.names()
-        hint = did_you_mean(name, names) or f"give a path, or one of {', '.join(names)}"
-        raise ConfigError(
-            Problem(f"no profile is called {quote(name)}", reference.origin, hint=hint)
+        if extending not in files:
+            return list(files.values())
+        # A profile that extends its own name means the one that it hides.
+        in_order = _by_real_path(searched)
+        if extending in in_order:
+            others = list(in_order.values())[list(in_order).index(extending) + 1 :]
+        else:
+            others = [file for real, file in files.items() if real != extending]
+        return others or [files[extending]]
+
+    def hiding_notices(
+        self, reference: Setting, path: Path, hidden: list[Path], layers: list[Layer]
+    ) -> Iterator[Notice]:
+        """Tell of the profile that `path` hides, unless `path` builds on it."""
+        if not hidden:
+            return
+        reached = {os.path.realpath(file) for layer in layers for file in layer.files}
+        if any(os.path.realpath(file) in reached for file in hidden):
+            return
+        origin = reference.origin
+        hint = "give a path to say which one is meant"
+        message = (
+            f"{quote(reference.value)} ({origin.short}) is {path.name} "
+            f"{self.search.place_of(path)}, which hides {hidden[0].name} "
+            f"{self.search.place_of(hidden[0])}; {hint}"
         )
+        yield Notice("info", None, printable(message), origin, hint, code="hides_profile")
+
+
+def _by_real_path(files: Iterable[Path]) -> dict[str, Path]:
+    distinct: dict[str, Path] = {}
+    for file in files:
+        distinct.setdefault(os.path.realpath(file), file)
+    return distinct
+
+
+def _in_block(layer: Layer, condition: Condition, owner: str | None, place: int) -> Layer:
+    """Put a layer under a block's condition. `owner` is the identity of the block's profile."""
+    layer = layer._replace(when=(condition, *layer.when))
+    if layer.inherited:
+        return layer
+    if owner is None:
+        return layer._replace(identity=None)
+    # What a block names is a part of that block, and no repeat of the same profile elsewhere.
+    return layer._replace(identity=f"{owner}\0{place}\0{layer.identity}")
+
+
+def _listed_late(reference: Setting) -> Notice:
+    origin = reference.origin
+    hint = "list it first, or leave it out"
+    message = (
+        f"{quote(os.path.basename(reference.value))} ({origin.short}) does not win over the "
+        f"entries before it, since one of them builds on it; {hint}"
+    )
+    return Notice("conflict", None, message, origin, hint, code="base_listed_late")
 
 
 def _read(path: Path, shown: str, address: Address, origin: Origin, fields: FieldTable) -> Profile:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.base.files import bundled
 from llmprofiles.base.origin import Origin
 from llmprofiles.parsing.text import shown_path
+from llmprofiles.tools.common.file_names import PRESET_ENDINGS
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
@@ -23,9 +24,32 @@ class Address(NamedTuple):
     format: str | None = None
     section: str | None = None
 
+    def spelt_with(self, file: str) -> str:
+        """Write the address again, with `file` in place of its name."""
+        if self.format:
+            file = f"{self.format}:{file}"
+        if self.section:
+            file = f"{file}#{self.section}"
+        return file
+
 
 def is_url(name: str) -> bool:
     return name.lower().startswith(("http://", "https://"))
+
+
+def is_path(name: str) -> bool:
+    """Tell a path from a profile's name by its spelling alone."""
+    return "/" in name or os.sep in name or name.lower().endswith((*SUFFIXES, *PRESET_ENDINGS))
+
+
+def same_file(file: str | Path, other: str | Path) -> bool:
+    return os.path.realpath(file) == os.path.realpath(other)
+
+
+def files_called(name: str, folder: Path) -> list[Path]:
+    """List the profiles of this name in one folder."""
+    paths = [folder / f"{name}{suffix}" for suffix in SUFFIXES]
+    return [path for path in paths if os.path.isfile(path)]
 
 
 def split_address(
@@ -59,8 +83,8 @@ def split_address(
 class Search:
     """`LLMPROF_PATH`, `./profiles`, the user's config folder, then the bundled profiles."""
 
-    def __init__(self, path_variable: str = "") -> None:
-        self._listed = [Path(os.path.expanduser(p)) for p in path_variable.split(os.pathsep) if p]
+    def __init__(self, listed: Sequence[str] = ()) -> None:
+        self._listed = [Path(folder) for folder in listed]
 
     def folders(self) -> Iterator[Path]:
         yield from self._listed
@@ -68,12 +92,22 @@ class Search:
         yield user_folder()
         yield bundled("profiles")
 
-    def matches(self, name: str, *also: Path) -> Iterator[Path]:
-        """Every file that `name` could mean, the best first, ending with those in `also`."""
-        for folders in (self.folders(), also):
-            for folder in folders:
-                paths = (folder / f"{name}{suffix}" for suffix in SUFFIXES)
-                yield from filter(os.path.isfile, paths)
+    def matches(self, name: str) -> Iterator[Path]:
+        """Yield every file that `name` could mean, the best first."""
+        for folder in self.folders():
+            yield from files_called(name, folder)
+
+    def place_of(self, file: Path) -> str:
+        """Say where a profile lies without spelling its folder, which no notice may hold."""
+        if same_file(file.parent, bundled("profiles")):
+            return "among the bundled profiles"
+        if file.parent in self._listed:
+            return "on the search path"
+        if file.parent == user_folder():
+            return "in your config folder"
+        if file.parent == Path("profiles"):
+            return "in the working folder's profiles"
+        return "beside the file that names it"
 
     def names(self) -> dict[str, Path]:
         """Each name that can be found, with the file that it means."""

@@ -39,8 +39,8 @@ def command(paths: tuple[str, ...], strict: bool, output_format: str) -> None:
         totals = {"passed": passed, "errors": counts["error"], "warnings": counts["warning"]}
         print_json({**totals, "files": list(files), "problems": list(map(_to_dict, findings))})
     else:
-        for severity, _, problem in findings:
-            print(format_problem(problem, severity, _STYLES[severity]))
+        for finding in findings:
+            print(format_problem(finding.problem, finding.severity, _STYLES[finding.severity]))
         tally = f"{_count(counts['error'], 'error')}, {_count(counts['warning'], 'warning')}"
         print(f"{_count(len(files), 'file')} checked: {tally}")
     if not passed:
@@ -63,6 +63,7 @@ def _to_dict(finding: Finding) -> dict[str, Any]:
     return {
         "severity": finding.severity,
         "kind": finding.kind,
+        "code": finding.code,
         "file": span and span.file,
         "line": span and span.line,
         "column": span and span.column,

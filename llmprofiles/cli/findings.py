@@ -1,6 +1,7 @@
 """What `llmprof check` finds in files and folders."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,7 @@ from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.limits import combine
 from llmprofiles.core.stack import Stack
 from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.constraints import dead_references
 from llmprofiles.parsing.json_file import load_json
 from llmprofiles.parsing.text import read_file, shown_path
 from llmprofiles.resolver import Resolver
@@ -47,6 +49,7 @@ class Finding(NamedTuple):
     severity: Severity
     kind: str
     problem: Problem
+    code: str | None = None
 
 
 def expand(argument: str) -> Iterator[str]:
@@ -106,10 +109,15 @@ def _server_file(path: Path) -> Iterator[Finding]:
     except ConfigError as error:
         yield from (Finding("error", "invalid", _placed(p, path)) for p in error.problems)
         return
+    layers = [*setup.stacks.base.layers]
+    layers += [layer for offered in setup.stacks.offered.values() for layer in offered]
+    layers += [layer for model in (setup.models or {}).values() for layer in model.layers]
+    layers += [layer for caller in (setup.callers or {}).values() for layer in caller.layers]
+    yield from _dead_references(layers, path)
     for notice in notices:
         if notice.code != NO_MODEL:
             severity: Severity = "note" if notice.kind in ("info", "limited") else "warning"
-            yield Finding(severity, notice.kind, _placed(notice.as_problem(), path))
+            yield Finding(severity, notice.kind, _placed(notice.as_problem(), path), notice.code)
 
 
 def _run(path: Path, read: Callable[[], Stack]) -> Iterator[Finding]:
@@ -122,6 +130,7 @@ def _run(path: Path, read: Callable[[], Stack]) -> Iterator[Finding]:
         return
     own = origins_in(_own_layers(stack))
     yield from _dead_blocks(resolver, path)
+    yield from _dead_references(stack.layers, path)
     for notice in dict.fromkeys(notice for case in resolver.cases() for notice in case.notices):
         if notice.code == NO_MODEL:
             continue
@@ -134,7 +143,7 @@ def _run(path: Path, read: Callable[[], Stack]) -> Iterator[Finding]:
             message = f"in {shown_path(path)}, {problem.message}"
             problem = problem._replace(message=message, hint=None)
         is_note = inherited or notice.kind == "info"
-        yield Finding("note" if is_note else "warning", notice.kind, problem)
+        yield Finding("note" if is_note else "warning", notice.kind, problem, notice.code)
 
 
 def _own_layers(stack: Stack) -> Iterator[Layer]:
@@ -155,6 +164,34 @@ def _dead_blocks(resolver: Resolver, path: Path) -> Iterator[Finding]:
             message = f"this block can never apply: {reason}"
             problem = Problem(message, block[-1].origin, hint="correct its if, or remove it")
             yield Finding("warning", "no_effect", _placed(problem, path))
+
+
+def _dead_references(layers: Iterable[Layer], path: Path) -> Iterator[Finding]:
+    """Find each `$ref` for which an engine would refuse a schema that is set or allowed."""
+    for layer in layers:
+        schemas = []
+        if "json_schema" in layer.settings:
+            schemas.append(layer.settings["json_schema"])
+        for limit in layer.limits:
+            if limit.field == "json_schema":
+                schemas += [Setting(schema, limit.origin) for schema in limit.allowed or ()]
+        for schema, origin in schemas:
+            for reference in dead_references(schema or {}):
+                message = f"the $ref {quote(reference)} leads to no schema within json_schema"
+                hint = "correct it, or put what it names under $defs"
+                place = _place_of_reference(reference, layer) or origin
+                problem = Problem(message, place, "json_schema", hint)
+                yield Finding("error", "invalid", _placed(problem, path), "dead_ref")
+
+
+def _place_of_reference(reference: str, layer: Layer) -> Origin | None:
+    pattern = rf"""\$ref["']?\s*:\s*["']?({re.escape(reference)})(?=["'\s,}}]|$)"""
+    for file in layer.files:
+        with suppress(ConfigError):
+            text = read_file(file)
+            if found := re.search(pattern, text.content):
+                return Origin.at(text.span_at(*found.span(1)))
+    return None
 
 
 def _why_never(block: tuple[Condition, ...], resolver: Resolver) -> str | None:

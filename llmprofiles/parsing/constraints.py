@@ -1,6 +1,8 @@
 """Checks a grammar or a JSON Schema before any engine sees it."""
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -31,6 +33,48 @@ def check_constraint(
         message = f"bad grammar at its line {error.line}, column {error.column}: {error.message}"
         return Problem(message, origin, field, error.hint)
     return None
+
+
+def dead_references(schema: Mapping[str, Any]) -> list[str]:
+    """List each `$ref` that leads to no schema within `schema`. Nothing is ever fetched."""
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
+
+    contents = thaw(schema)
+    draft = specification_with(contents.get("$schema", ""), default=DRAFT202012)
+    root = draft.create_resource(contents)
+    # Many schemas give their parts ids, and still mean the whole by `#`.
+    whole = Registry[Any]().with_resource("", root).resolver()
+    # referencing trips on some valid parts of old drafts, and on ids that are no addresses.
+    unreadable = (AttributeError, TypeError, ValueError)
+    pending = [(contents, whole)]
+    with suppress(*unreadable):
+        pending = [(contents, Registry[Any]().resolver_with_root(root))]
+    seen: set[int] = set()
+    dead: dict[str, None] = {}
+    for node, resolver in pending:  # It grows meanwhile.
+        if not isinstance(node, dict) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        with suppress(*unreadable):
+            for part in draft.subresources_of(node):
+                inner = resolver
+                with suppress(*unreadable):
+                    inner = resolver.in_subresource(draft.create_resource(part))
+                pending.append((part, inner))
+        reference = node.get("$ref")
+        if not isinstance(reference, str):
+            continue
+        for base in (resolver, whole):
+            with suppress(Unresolvable, *unreadable):
+                target = base.lookup(reference)
+                if isinstance(target.contents, dict | bool):
+                    pending.append((target.contents, target.resolver))
+                    break
+        else:
+            dead[reference] = None
+    return list(dead)
 
 
 class _SameText:

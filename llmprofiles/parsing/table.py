@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from llmprofiles.base.errors import ConfigError, quote
@@ -10,9 +11,23 @@ from llmprofiles.parsing.text import error_at
 from llmprofiles.settings.value_types import MAX_DEPTH, MAX_VALUES
 
 
+@dataclass(frozen=True, kw_only=True)
+class DoubtfulText:
+    """A YAML scalar that its writer may have meant otherwise than YAML reads it."""
+
+    text: str
+    span: Span
+    comment: str | None = None
+    """What follows a plain scalar on its line, from the spaces before the `#`."""
+    escape: str | None = None
+    """An escape such as `\\n` that stays two characters, for want of double quotes."""
+
+
 class Table(dict[str, Any]):
     def __init__(self) -> None:
         super().__init__()
+        self.doubts: dict[str, list[DoubtfulText]] = {}
+        """For each key, the doubtful scalars anywhere in its value."""
         self.spans: dict[str, tuple[Span, Span]] = {}
 
     def put(self, key: str, value: Any, key_span: Span, value_span: Span) -> None:

@@ -9,7 +9,7 @@ import yaml
 from llmprofiles.base.errors import ConfigError, quote
 from llmprofiles.base.origin import Span
 from llmprofiles.parsing.json_file import load_json
-from llmprofiles.parsing.table import Table, too_deep, too_many
+from llmprofiles.parsing.table import DoubtfulText, Table, too_deep, too_many
 from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, Text, error_at
 from llmprofiles.settings.scalars import Bare
 from llmprofiles.settings.value_types import MAX_DEPTH, MAX_VALUES
@@ -22,6 +22,9 @@ _CAUSES = (
     (r"^(```)", "remove the Markdown fence"),
 )
 """What pasting from a page leaves behind, which the parser only trips over later."""
+ESCAPE = re.compile(r"\\(?:[nrt]|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4})")
+"""What stands for another character only in double quotes."""
+_COMMENT = re.compile(r"[ \t]+#[^\n]*")
 _MAX_EXPANDED = 4 * MAX_SETTINGS_BYTES
 
 
@@ -55,6 +58,19 @@ def load_yaml(text: Text) -> Any:
         raise error_at(text.span(1), message) from None
 
 
+def comments_in(text: Text) -> dict[int, str]:
+    """Find the comments of a valid YAML text, by the numbers of their lines."""
+    content = text.content
+    comments = {}
+    gap_start = 0
+    for token in yaml.scan(content, yaml.SafeLoader):
+        # A # between two tokens can only start a comment.
+        for found in re.finditer(r"#.*", content[gap_start : token.start_mark.index]):
+            comments[text.span_at(gap_start + found.start()).line] = found[0].rstrip()
+        gap_start = max(gap_start, token.end_mark.index)
+    return comments
+
+
 def _syntax_error(text: Text, error: yaml.MarkedYAMLError) -> ConfigError:
     mark = error.problem_mark
     if error.context_mark and (mark is None or not text.content[mark.index :].strip()):
@@ -82,6 +98,7 @@ class _Composer:
         self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.values = 0
         self.characters = 0
+        self.doubts: list[DoubtfulText] = []
 
     def span(self, event: Any) -> Span:
         return self.text.span_at(event.start_mark.index, event.end_mark.index)
@@ -105,6 +122,7 @@ class _Composer:
         self.count(event, 1, len(getattr(event, "value", "")))
         if isinstance(event, yaml.ScalarEvent):
             value: Any = _scalar(event)
+            self.note_doubts(event)
         elif depth > MAX_DEPTH:
             raise too_deep(self.span(event))
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -114,6 +132,16 @@ class _Composer:
         if event.anchor:
             self.anchors[event.anchor] = value, self.values - before[0], self.characters - before[1]
         return value
+
+    def note_doubts(self, event: Any) -> None:
+        if event.style != '"' and (escape := ESCAPE.search(event.value)):
+            doubt = DoubtfulText(text=event.value, span=self.span(event), escape=escape[0])
+            self.doubts.append(doubt)
+        if event.style is not None or not event.value:
+            return
+        if comment := _COMMENT.match(self.text.content, event.end_mark.index):
+            span = self.text.span_at(comment.start() + comment[0].index("#"), comment.end())
+            self.doubts.append(DoubtfulText(text=event.value, span=span, comment=comment[0]))
 
     def alias(self, event: Any) -> Any:
         if event.anchor not in self.anchors:
@@ -143,17 +171,20 @@ class _Composer:
             if not isinstance(key, str):
                 raise error_at(span, "a key must be text", "put it in quotes")
             event = next(self.events)
+            doubts_before = len(self.doubts)
             value = self.node(event, depth)
             if isinstance(key, Bare) and key == "<<":
                 merged += [(part, span) for part in (value if isinstance(value, list) else [value])]
             else:
                 unset = isinstance(value, Bare) and value in _NULLS
                 table.put(str(key), None if unset else value, span, self.span(event))
+                table.doubts[key] = self.doubts[doubts_before:]
         for other, span in merged:
             if not isinstance(other, Table):
                 raise error_at(span, "<< can only merge mappings", "point it at one")
             for key in [key for key in other if key not in table]:
                 table.put(key, other[key], *other.spans[key])
+                table.doubts[key] = other.doubts[key]
         return table
 
 

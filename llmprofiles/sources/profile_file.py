@@ -1,5 +1,6 @@
 """One profile in our own format, read to a layer."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.parsing.builder import LayerBuilder
-from llmprofiles.parsing.table import Table
+from llmprofiles.parsing.table import DoubtfulText, Table
 from llmprofiles.parsing.text import Text, error_at
 from llmprofiles.settings.fields import PROFILE_KEYS, FieldTable
 from llmprofiles.settings.scalars import (
@@ -27,6 +28,9 @@ from llmprofiles.sources.model import anchor_model
 VERSION = 1
 MAX_PARENTS = 64
 MAX_NESTING = 8
+
+_DECODED_IN_FLAGS = ("stop", "dry_sequence_breakers")
+_FREE_TEXT = (*_DECODED_IN_FLAGS, "system_prompt", "penalty_prompt", "chat_template", "description")
 
 
 class Profile(NamedTuple):
@@ -71,11 +75,14 @@ def read_table(document: Table, builder: LayerBuilder, depth: int = 0) -> Profil
         elif name == "limits":
             add_limits(builder, raw, origin)
         elif name not in PROFILE_KEYS:
-            builder.set(fields.spellings.get(name, name), raw, origin)
+            field = fields.spellings.get(name, name)
+            builder.set(field, raw, origin)
+            _notice_doubts(builder, field, document.doubts.get(key, []))
         else:
             with builder.reading(name, origin):
                 if name == "description":
                     description = read_text(raw).strip()
+                    _notice_doubts(builder, name, document.doubts.get(key, []))
                 elif name == "extends":
                     extends = _parents(raw, origin)
                 elif name == "notice_unknown_model":
@@ -119,6 +126,36 @@ def _unset(builder: LayerBuilder, key: str, origin: Origin) -> None:
     commented = origin.span and "#" in origin.span.text
     hint = "# starts a comment, so put such text in quotes" if commented else None
     builder.notice("unset", builder.fields.spellings.get(name, name), message, origin, hint)
+
+
+def _notice_doubts(builder: LayerBuilder, field: str, doubts: list[DoubtfulText]) -> None:
+    """Tell of texts that YAML reads otherwise than they were probably meant."""
+    for doubt in doubts:
+        origin = Origin.at(doubt.span)
+        if doubt.escape and field in _DECODED_IN_FLAGS:
+            message = (
+                f"{field} ({origin.short}) holds {doubt.escape} as plain characters, "
+                "since YAML decodes escapes only in double quotes"
+            )
+            hint = f'write "{doubt.escape}", or "\\{doubt.escape}" if you mean the backslash'
+            builder.notice("adjusted", field, message, origin, hint, code="undecoded_escape")
+        elif _may_be_cut(field, doubt):
+            message = (
+                f"{field} ({origin.short}) ends at {quote(doubt.text[-30:])}, "
+                "since YAML starts a comment at a # after a space"
+            )
+            hint = "put the text in quotes, with or without the rest of the line"
+            builder.notice("adjusted", field, message, origin, hint, code="cut_at_comment")
+
+
+def _may_be_cut(field: str, doubt: DoubtfulText) -> bool:
+    if doubt.comment is None or doubt.text.lower() == "false":
+        return False
+    if field in _FREE_TEXT:
+        # Nobody puts two spaces into a sentence, but many do before a comment.
+        return not re.match(r"\s{2,}#(\s|$)", doubt.comment)
+    # Comments are common in these, but not without a space after the #.
+    return field in ("json_schema", "grammar") and bool(re.match(r" #\S", doubt.comment))
 
 
 def _parents(raw: Any, origin: Origin) -> Any:

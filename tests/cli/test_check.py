@@ -53,6 +53,7 @@ def test_json_holds_everything_that_the_text_does(llmprof, write):
             {
                 "severity": "warning",
                 "kind": "no_effect",
+                "code": None,
                 "file": "bot.yaml",
                 "line": 2,
                 "column": 8,

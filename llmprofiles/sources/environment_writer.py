@@ -1,12 +1,15 @@
 """`LLMPROF_*` variables, written so that a POSIX shell and `--env-file` read the same values."""
 
+import json
 import re
 import shlex
 from typing import Any
 
 from llmprofiles.base.variables import PREFIX
+from llmprofiles.core.limits import Limit
 from llmprofiles.parsing.typed import read_typed
 from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import Invalid
 from llmprofiles.tools.common.export import Export, ExportTask, json_text, number_text
 from llmprofiles.tools.common.tool import Tool
@@ -22,19 +25,47 @@ def export(task: ExportTask) -> Export:
     )
     limits = task.resolution.limits
     most = translation.values.get("n_predict", -1)
-    caps = [
-        x
-        for x in limits
-        if x.field == "n_predict" and x.rules().keys() == {"max", "on_violation"} and x.max == most
-    ]
+    caps = [limit for limit in limits if _is_cap(limit, most)]
     if most >= 0 and not caps:
         translation.gaps.append(Gap("n_predict", "as a variable it also caps requests", IN_FORMAT))
-    if any(cap.reject for cap in caps):
+    variables |= _limit_variables([limit for limit in limits if limit not in caps])
+    if limits and all(limit.reject for limit in limits):
         variables["on_limit"] = "reject"
-    if not translation.values:
+    else:
+        reason = "variables have one policy for all limits, so its limit clamps and does not reject"
+        for field in dict.fromkeys(limit.field for limit in limits if limit.reject):
+            translation.gaps.append(Gap(field, reason, IN_FORMAT))
+    if not translation.values and not limits:
         task.remark(None, "nothing is set, so no variable is needed")
     text = "".join(f"export {PREFIX}{key.upper()}={word}\n" for key, word in variables.items())
-    return task.finish(text, translation, lost=[limit for limit in limits if limit not in caps])
+    return task.finish(text, translation, lost=())
+
+
+def _is_cap(limit: Limit, n_predict: int) -> bool:
+    """Tell whether the variable for `n_predict` says all that this limit does."""
+    is_only_a_max = limit.rules().keys() == {"max", "on_violation"}
+    return limit.field == "n_predict" and is_only_a_max and limit.max == n_predict
+
+
+def _limit_variables(limits: list[Limit]) -> dict[str, str]:
+    rules = []
+    for limit in limits:
+        if limit.min is not None:
+            rules.append(f"{limit.field}.min={_text(limit.field, limit.min)}")
+        if limit.max is not None:
+            rules.append(f"{limit.field}.max={_text(limit.field, limit.max)}")
+        if limit.allowed is not None:
+            rules.append(f"{limit.field}.allowed={_choices(limit.allowed)}")
+    locks = [limit.field for limit in limits if limit.locked]
+    entries = {"limit": rules, "lock": locks}
+    return {key: shlex.quote(" ".join(words)) for key, words in entries.items() if words}
+
+
+def _choices(allowed: tuple[Any, ...]) -> str:
+    """Write a list as JSON without spaces, since a space would end the rule."""
+    choices = [False if choice is None else thaw(choice) for choice in allowed]
+    text = json.dumps(choices, separators=(",", ":"))
+    return re.sub(r"\\.|'", _json_escape, text).replace(" ", "\\u0020")
 
 
 def _variable(task: ExportTask, translation: Translation, field: str) -> tuple[str, str] | None:

@@ -161,15 +161,16 @@ def _generation_config(task: ExportTask, translation: Translation) -> dict[str, 
 
 
 def _whole_context(task: ExportTask, translation: Translation) -> dict[str, int]:
-    """Without a length, transformers stops after 20 tokens. `max_length` counts the prompt too."""
-    n_ctx = task.resolution.runtime.n_ctx
-    if not n_ctx:
-        translation.gap(
-            "n_predict", "transformers stops after 20 tokens unless it is given a length"
-        )
+    """Spell an `n_predict` of -1 as a `max_length`, which counts the prompt too."""
     del translation.values["n_predict"]
-    translation.values.pop("n_ctx", None)
-    return {"max_length": n_ctx} if n_ctx else {}
+    if n_ctx := translation.values.pop("n_ctx", None):
+        return {"max_length": n_ctx}
+    reason = "transformers stops after 20 tokens unless the model or the call gives a length"
+    if task.sets_context_size or task.resolution.origin("n_predict").chosen:
+        translation.gap("n_predict", reason)
+    else:
+        task.remark("n_predict", f"no length is set, and {reason}", code="own_length")
+    return {}
 
 
 PROVIDES = (

@@ -44,7 +44,7 @@ _CALL = LIBRARY._replace(
     lacks={**LIBRARY.lacks, "repeat_last_n": "give it to Llama(), as last_n_tokens_size"},
 )
 # Without a seed of -1, each new Llama repeats the same draws.
-_ALWAYS = (*ALWAYS, "samplers", "seed", "n_predict", "n_ctx", "n_gpu_layers")
+_ALWAYS = (*ALWAYS, "repeat_penalty", "samplers", "seed", "n_predict", "n_ctx")
 _BAN = "float('-inf')"
 _USAGE = "# Llama(**LOAD).create_chat_completion(messages, **SAMPLING)\n"
 
@@ -111,6 +111,9 @@ def _fit(task: ExportTask, translation: Translation) -> None:
             translation.drop("model", "Llama takes a file, and this model is not downloaded yet")
     if "model" not in values:
         task.remark("model", "LOAD names no model; pass model_path too, or export with --model")
+    if "n_ctx" not in values:
+        message = "n_ctx is not set, so Llama takes its own 512 tokens; -c gives it another size"
+        task.remark("n_ctx", message, code="own_context_size")
 
 
 def _fit_either(translation: Translation) -> None:

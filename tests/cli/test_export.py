@@ -43,7 +43,8 @@ def test_strict_also_counts_what_was_lost_on_the_way_in(llmprof, write):
 def test_limits_are_written_or_reported(llmprof, target):
     result = llmprof("export", "--to", target, "--limit", "temperature.max=1")
     assert ("temperature: {max: 1}" in result.stdout) == (target == "profile")
-    assert ("the limit on temperature" in result.stderr) == (target != "profile")
+    assert ("LLMPROF_LIMIT=temperature.max=1" in result.stdout) == (target == "env")
+    assert ("the limit on temperature" in result.stderr) == (target not in ("profile", "env"))
 
 
 @pytest.mark.parametrize("target", TARGETS)

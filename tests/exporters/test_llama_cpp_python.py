@@ -23,7 +23,7 @@ def test_every_argument_is_in_the_real_signatures(export, model):
     # `Llama` swallows unknown arguments, so calling it would prove nothing.
     assert load.keys() <= inspect.signature(Llama).parameters.keys()
     assert sampling.keys() <= inspect.signature(Llama.create_chat_completion).parameters.keys()
-    assert (len(load), len(sampling)) == (7, 18)
+    assert (len(load), len(sampling)) == (5, 18)
     assert sampling["stop"] == texts["stop"]
 
 

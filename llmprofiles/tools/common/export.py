@@ -15,10 +15,10 @@ from llmprofiles.core.stack import Stack
 from llmprofiles.models.reference import ModelRef
 from llmprofiles.settings.fields import FIXED_AT_LOAD
 from llmprofiles.tools.common.tool import Tool
-from llmprofiles.tools.common.translation import IN_FORMAT, Translation
+from llmprofiles.tools.common.translation import IN_FORMAT, LONG_WINDOW, Translation
 
-ALWAYS = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "repeat_last_n")
-"""Tools disagree on these defaults, and models bring their own, so no export leaves them unsaid."""
+ALWAYS = ("temperature", "top_k", "top_p", "min_p", "repeat_last_n")
+"""Most tools have other defaults for these, and would not run the chain that we show."""
 
 
 class Export(NamedTuple):
@@ -47,8 +47,16 @@ class ExportTask:
         self._remarks: list[Notice] = []
         self._side_files: dict[Path, str] = {}
 
+    @property
+    def sets_context_size(self) -> bool:
+        """Tell whether a layer set `n_ctx`. Our own default must not shrink the target's."""
+        return any("n_ctx" in layer.settings for layer in self.resolution.stack.layers)
+
     def translate(self, tool: Tool, always: Collection[str] = ()) -> Translation:
-        """All that someone set or that differs from our defaults, and the fields in `always`."""
+        """Take all that someone set or that differs from our defaults, and the fields in `always`.
+
+        `n_ctx` is never taken at its default. In `always`, it takes a model's own setting too.
+        """
         resolution, fields = self.resolution, self.resolution.fields
 
         def is_stated(field: str) -> bool:
@@ -61,14 +69,20 @@ class ExportTask:
             return self.state_all or not is_default
 
         values = {f: resolution.value(f) for f in fields.specs if f in always or is_stated(f)}
+        if not self.sets_context_size:
+            values.pop("n_ctx", None)
         translation = Translation(tool, resolution, values)
+        if not self.sets_context_size:
+            translation.context_size = resolution.stack.model.context_length or LONG_WINDOW
         if "model" in values:
             values["model"] = _portable_model(translation)
         return translation
 
     def translate_call(self, tool: Tool, always: Collection[str] = ()) -> Translation:
         """For one call to a model that is loaded. A blank that nobody chose is left out."""
-        translation, resolution = self.translate(tool, always), self.resolution
+        # The host shows this resolution as what runs, so the model's own penalty must not apply.
+        translation = self.translate(tool, (*always, "repeat_penalty"))
+        resolution = self.resolution
         values = translation.values
         for field, spec in resolution.fields.sampling.items():
             if spec.clearable and not values.get(field) and not resolution.origin(field).chosen:
@@ -85,9 +99,9 @@ class ExportTask:
         """The limits have done their work on this request, so none is lost."""
         return CallArguments(arguments, self.finish("", translation, lost=()).notices)
 
-    def remark(self, field: str | None, message: str) -> None:
+    def remark(self, field: str | None, message: str, *, code: str | None = None) -> None:
         """Tell the user something about the target that loses no setting."""
-        self._remarks.append(Notice("info", field, message))
+        self._remarks.append(Notice("info", field, message, code=code))
 
     def file_holding(self, text: str, suffix: str) -> str | None:
         """The path of a file with `text` in it: a new one beside the output, or else a source."""

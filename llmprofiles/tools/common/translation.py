@@ -47,6 +47,8 @@ class Translation:
         """A field that takes effect there by way of another."""
         self.template_arguments = dict(resolution.template_arguments)
         """Those that nobody has taken for the tool yet."""
+        self.context_size = resolution.runtime.n_ctx or LONG_WINDOW
+        """The size that a window of the whole context is written as."""
         self._shifts = shifts
         self._resized: list[Notice] = []
 
@@ -170,7 +172,7 @@ class Translation:
 
     def _size_window(self, field: str) -> None:
         """Spell "the whole context" as a number, since -1 is refused or read as off."""
-        size = self.resolution.runtime.n_ctx or LONG_WINDOW
+        size = self.context_size
         self.values[field] = self.replaced[field] = size
         if self.resolution.origin(field).chosen or self.acts(field):
             message = f"{field} -1 is written as {size}, since {self.tool.title} needs a size"

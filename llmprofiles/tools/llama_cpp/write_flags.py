@@ -10,16 +10,13 @@ from llmprofiles.models.store import find_model
 from llmprofiles.settings import value_types
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.thinking import template_arguments
-from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, json_text, number_text
+from llmprofiles.tools.common.export import Export, ExportTask, json_text, number_text
 from llmprofiles.tools.common.translation import IN_FORMAT, Translation
 from llmprofiles.tools.llama_cpp.tool import FLAG_OF, MACHINE_FLAG_OF, REQUEST_ONLY, TOOL
 
 Option = tuple[str, str | bool]
 """A flag without its dashes, and its value. A switch has a boolean."""
 
-# A GGUF may set the first two, and builds disagree on the others.
-_ALWAYS = (*ALWAYS, "xtc_probability", "mirostat", "dry_penalty_last_n", "n_ctx")
-_TUNING_IN_A_GGUF = ("xtc_threshold", "mirostat_tau", "mirostat_eta")
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _LONGEST_ARGUMENT = 128 * 1024 - 1  # Linux's.
 
@@ -38,12 +35,17 @@ def export(task: ExportTask) -> Export:
             task, translation, key, value, "it is too long for a command line"
         ):
             words += [f"--{option[0]}", option[1]]
+    if not words:
+        task.remark(None, "no flag is needed, so llama-server keeps its own values and the model's")
     return task.finish(shlex.join(words) + "\n", translation)
 
 
 def translate_for_flags(task: ExportTask) -> Translation:
-    tuning = [field for field in _TUNING_IN_A_GGUF if task.resolution.effect(field).acts]
-    translation = task.translate(TOOL, (*_ALWAYS, *tuning))
+    # Our defaults are llama-server's, so to write one would only replace a GGUF's own value.
+    always = ["n_ctx"]
+    if task.resolution.effect("dry_penalty_last_n").acts:
+        always.append("dry_penalty_last_n")  # Builds disagree on this default.
+    translation = task.translate(TOOL, always)
     fields = task.resolution.fields
     translation.fit(also=("model", *FLAG_OF, *MACHINE_FLAG_OF))
     for field in REQUEST_ONLY:

@@ -6,13 +6,13 @@ from collections.abc import Collection
 from llmprofiles.base.errors import quote
 from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
-from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, number_text
+from llmprofiles.tools.common.export import Export, ExportTask, number_text
 from llmprofiles.tools.common.tool import version_text
 from llmprofiles.tools.common.translation import IN_FORMAT, Translation
 from llmprofiles.tools.ollama.tool import BESIDE_OPTIONS, MACHINE_OPTIONS, OPTIONS, TOOL
 
-# The model in FROM hands down its own parameters.
-_ALWAYS = (*ALWAYS, "presence_penalty", "frequency_penalty", "samplers", "n_ctx")
+# Ollama's defaults differ from ours only in these. Any other is left to the model in FROM.
+_ALWAYS = ("top_p", "min_p", "repeat_penalty", "samplers", "n_ctx")
 _DEFAULT_MODEL = "smollm2:360m"
 _ENDS_A_BLOCK = re.compile(r'"""\s*[\r\n]')
 
@@ -24,7 +24,7 @@ def export(task: ExportTask) -> Export:
         translation.drop(
             field, f"a Modelfile cannot hold it; send {key} with each request", IN_FORMAT
         )
-    if values["n_ctx"] == 0:
+    if values.get("n_ctx") == 0:
         translation.drop("n_ctx", "Ollama needs a size, and picks its own without one", IN_FORMAT)
     translation.fit(also=("model", "system_prompt"))
     for field in TOOL.refuses_from.values():

@@ -2,24 +2,23 @@
 
 import difflib
 import json
-import os
 from typing import Any
 
 import click
 
-from llmprofiles.base.errors import ConfigError, Problem
-from llmprofiles.base.variables import PREFIX
+from llmprofiles.base.origin import BUILT_IN
 from llmprofiles.cli.block_views import blocks_taken
 from llmprofiles.cli.commands import format_option
+from llmprofiles.cli.comparison import Comparison, compare
 from llmprofiles.cli.completion import profile_names
 from llmprofiles.cli.output import Cell, paint, print_json, print_notices, print_table
 from llmprofiles.cli.repeats import NoticingCommand
 from llmprofiles.cli.value_text import value_text
-from llmprofiles.core.limits import combine
+from llmprofiles.core.differences import BlockDifference, limit_rules
+from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.resolver import Resolver
 from llmprofiles.settings.chain import chain_text
-from llmprofiles.settings.fields import fields_of
+from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.thinking import MODES
 
 Pair = tuple[Resolution, Resolution]
@@ -31,98 +30,114 @@ _VALUE_WIDTH = 32
 @click.argument("a", shell_complete=profile_names)
 @click.argument("b", shell_complete=profile_names)
 @click.option("--exit-code", is_flag=True, help="Exits with 1 if the two differ.")
-@click.option("--model", "-m", metavar="NAME", help="The model that when blocks go by.")
-@click.option("--reasoning", type=click.Choice(MODES), help="The mode that when blocks go by.")
+@click.option("--model", "-m", metavar="NAME", help="Compares only the when blocks of this model.")
+@click.option(
+    "--reasoning", type=click.Choice(MODES), help="Compares only the when blocks of this mode."
+)
 @format_option("table", "json")
 def command(
     a: str, b: str, exit_code: bool, model: str | None, reasoning: str | None, output_format: str
 ) -> None:
     """Compare what two profiles or presets resolve to."""
-    resolvers, request = _load_both(a, b), {"model": model, "reasoning": reasoning}
-    pair = resolvers[0].resolve(request), resolvers[1].resolve(request)
-    fields = [field for field in fields_of().specs if _key(pair[0], field) != _key(pair[1], field)]
-    limited = [
-        field for field in fields_of().specs if _rules(pair[0], field) != _rules(pair[1], field)
-    ]
+    comparison = compare(a, b, model, reasoning)
     if output_format == "json":
-        print_json(_to_dict(a, b, pair, fields, limited))
-    elif fields or limited:
-        _print_differences(a, b, pair, fields, limited)
-    else:
+        print_json(_to_dict(comparison))
+    elif comparison.same:
         print(paint(f"{a} and {b} resolve to the same config.", ""))
-    print_notices(dict.fromkeys(notice for side in pair for notice in side.notices))
-    for name, resolver, side in zip((a, b), resolvers, pair, strict=True):
-        print_notices(blocks_taken(resolver.stack, side, name))
-    if exit_code and (fields or limited):
+    else:
+        _print_differences(comparison)
+    print_notices(comparison.notices())
+    for side, resolution in zip(comparison.sides, comparison.resolutions, strict=True):
+        # Against a server, only one model and mode is compared, so even to take none matters.
+        if resolution.stack.blocks or any(each.is_server for each in comparison.sides):
+            print_notices(blocks_taken(side.resolver.stack, resolution, side.name))
+    if exit_code and not comparison.same:
         click.get_current_context().exit(1)
 
 
-def _load_both(*references: str) -> list[Resolver]:
-    # Variables would be laid over both sides, and hide where the profiles differ.
-    env = {name: text for name, text in os.environ.items() if name.upper() == f"{PREFIX}PATH"}
-    sides: list[Resolver] = []
-    problems: list[Problem] = []
-    for reference in references:
-        try:
-            sides.append(Resolver.load(reference, env=env))
-        except ConfigError as error:
-            problems += map(_as_an_argument, error.problems)
-    if problems:
-        raise ConfigError(*dict.fromkeys(problems))
-    return sides
-
-
-def _as_an_argument(problem: Problem) -> Problem:
-    """Nobody typed `--profile` here."""
-    typed = problem.origin is not None and problem.origin.layer == "cli"
-    return problem._replace(origin=None) if typed else problem
-
-
-def _key(side: Resolution, field: str) -> str:
-    """Text tells a ban (false) from a bias of 0, and one order of a schema's keys from another."""
-    return json.dumps(side.value(field))
-
-
-def _rules(side: Resolution, field: str) -> dict[str, Any] | None:
-    limits = side.limits_by_field.get(field)
-    return combine(limits).rules() if limits else None
-
-
-def _to_dict(a: str, b: str, pair: Pair, fields: list[str], limited: list[str]) -> dict[str, Any]:
-    def setting(side: Resolution, field: str) -> dict[str, Any]:
-        value, source = side.shown(field), side.provenance[field].source
-        return {"value": value, "source": source, "acts": side.effect(field).acts}
-
-    sides = dict(zip("ab", pair, strict=True))
+def _to_dict(comparison: Comparison) -> dict[str, Any]:
+    sides = dict(zip("ab", comparison.resolutions, strict=True))
     return {
-        "a": a,
-        "b": b,
-        "same": not (fields or limited),
-        "fields": {f: {k: setting(side, f) for k, side in sides.items()} for f in fields},
-        "limits": {f: {k: _rules(side, f) for k, side in sides.items()} for f in limited},
-        "blocks": {
-            k: [x[-1].origin.source for x in side.stack.blocks] for k, side in sides.items()
+        "a": comparison.sides[0].name,
+        "b": comparison.sides[1].name,
+        "same": comparison.same,
+        "fields": {
+            field: {key: _setting_to_dict(side, field) for key, side in sides.items()}
+            for field in comparison.fields
         },
-        "chain": {k: list(side.chain) for k, side in sides.items()},
+        "limits": {
+            field: {key: _rules(side, field) for key, side in sides.items()}
+            for field in comparison.limited
+        },
+        "when": [_block_difference_to_dict(found) for found in comparison.in_blocks],
+        "not_compared": comparison.not_compared,
+        "blocks": {
+            key: [block[-1].origin.source for block in side.stack.blocks]
+            for key, side in sides.items()
+        },
+        "chain": {key: list(side.chain) for key, side in sides.items()},
     }
 
 
-def _print_differences(a: str, b: str, pair: Pair, fields: list[str], limited: list[str]) -> None:
-    rows: list[list[Cell]] = [[("", ""), (a, "source"), (b, "source"), ("", "")]]
-    for field in fields:
+def _setting_to_dict(side: Resolution, field: str) -> dict[str, Any]:
+    return {
+        "value": side.shown(field),
+        "source": side.provenance[field].source,
+        "acts": side.effect(field).acts,
+    }
+
+
+def _block_difference_to_dict(found: BlockDifference) -> dict[str, Any]:
+    return {
+        "if": [test.written() for test in sorted(found.when, key=str)],
+        "field": found.field,
+        "part": found.part,
+        "a": thaw(found.a),
+        "b": thaw(found.b),
+    }
+
+
+def _rules(side: Resolution, field: str) -> dict[str, Any] | None:
+    return limit_rules(side.limits_by_field.get(field, []))
+
+
+def _print_differences(comparison: Comparison) -> None:
+    pair = comparison.resolutions
+    names = [side.name for side in comparison.sides]
+    rows: list[list[Cell]] = [[("", ""), (names[0], "source"), (names[1], "source"), ("", "")]]
+    for field in comparison.fields:
         values = [(value_text(field, side.value(field), _VALUE_WIDTH), "") for side in pair]
         rows.append([(field, "bold"), *values, (_remark(pair, field), "dim")])
-    for field in limited:
-        rules = [(_limit_text(side, field), "") for side in pair]
+    for field in comparison.limited:
+        rules = [(_limit_text(field, _rules(side, field)), "") for side in pair]
         rows.append([(f"{field} limit", "bold"), *rules, ("", "")])
+    rows += map(_block_row, comparison.in_blocks)
     print_table(rows)
     print()
-    chains = zip((a, b), pair, strict=True)
+    chains = zip(names, pair, strict=True)
     print_table([[(name, "source"), (chain_text(side.config), "")] for name, side in chains])
-    for field in fields:
-        both_set = all(side.value(field) is not None for side in pair)
-        if both_set and any(len(value_text(field, x.value(field))) > _VALUE_WIDTH for x in pair):
-            _print_lines(field, *(side.shown(field) for side in pair))
+    for field in comparison.fields:
+        _print_if_long(field, field, pair[0].shown(field), pair[1].shown(field))
+    for found in comparison.in_blocks:
+        if found.part != "limit":
+            title = f"{found.field} {_tests_text(found)}"
+            _print_if_long(title, found.field, thaw(found.a), thaw(found.b))
+
+
+def _block_row(found: BlockDifference) -> list[Cell]:
+    if found.part == "limit":
+        label = f"{found.field} limit"
+        texts = [_limit_text(found.field, rules) for rules in (found.a, found.b)]
+    else:
+        label = found.field
+        texts = [value_text(found.field, value, _VALUE_WIDTH) for value in (found.a, found.b)]
+    return [(label, "bold"), (texts[0], ""), (texts[1], ""), (_tests_text(found), "dim")]
+
+
+def _tests_text(found: BlockDifference) -> str:
+    if not found.when:
+        return "where no block applies"
+    return "if " + " and ".join(sorted(map(str, found.when)))
 
 
 def _remark(pair: Pair, field: str) -> str:
@@ -131,16 +146,31 @@ def _remark(pair: Pair, field: str) -> str:
     return f"{sources}; no effect in either" if is_idle else sources
 
 
-def _limit_text(side: Resolution, field: str) -> str:
-    if not (limits := side.limits_by_field.get(field)):
+def _limit_text(field: str, rules: dict[str, Any] | None) -> str:
+    if rules is None:
         return "none"
-    limit = combine(limits)
-    return f"{limit}, rejects" if limit.reject else str(limit)
+    limit = Limit(
+        field=field,
+        origin=BUILT_IN,
+        min=rules.get("min"),
+        max=rules.get("max"),
+        allowed=rules.get("allowed"),
+        locked=rules.get("locked", False),
+    )
+    if "rejects" in rules:
+        return f"{limit}; {_limit_text(field, rules['rejects'])}"
+    if rules["on_violation"] == "reject":
+        return f"{limit}, rejects"
+    return str(limit)
 
 
-def _print_lines(field: str, old: Any, new: Any) -> None:
+def _print_if_long(title: str, field: str, old: Any, new: Any) -> None:
     """Show where two values differ that are too long for the table."""
-    print(f"\n{paint(field, 'bold')}")
+    if old is None or new is None:
+        return
+    if all(len(value_text(field, value)) <= _VALUE_WIDTH for value in (old, new)):
+        return
+    print(f"\n{paint(title, 'bold')}")
     for line in list(difflib.unified_diff(_lines(old), _lines(new), n=1, lineterm=""))[3:]:
         print(paint("…" if line.startswith("@") else line, "" if line[0] in "+-" else "dim"))
 

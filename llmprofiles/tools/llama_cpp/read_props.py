@@ -37,13 +37,35 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Layer:
     preset = Preset(_printer(source.fields), source, form=True)
-    if hidden := _add(preset, source.table):
+    hidden = _add(preset, source.table)
+    if _hides_n_keep(preset, source):
+        hidden += ("n_keep",)
+    if hidden:
         message = f"{preset.origin.short} does not show these, so add any that the server sets"
         preset.notice("info", None, f"{message}: {', '.join(hidden)}", preset.origin)
     for entry in entries(source.table):
         if entry.name == "limits" and entry.value:
             preset.unsupported(entry, "take limits from the profiles that set them")
     return preset.finish()
+
+
+def unshown_fields(source: Source) -> set[str]:
+    """Name the fields of which this `/props` does not tell the server's value."""
+    preset = Preset(_printer(source.fields), source)
+    unshown = set(_add(preset, source.table))
+    shown = {entry.name for entry in _entries(source.table, preset.origin, source.fields)}
+    for field, spec in source.fields.specs.items():
+        # A sampler that a server does not list is one that it lacks, and so is known to be off.
+        if field not in shown and spec.stage is None:
+            unshown.add(field)
+    if _hides_n_keep(preset, source):
+        unshown.add("n_keep")
+    return unshown
+
+
+def _hides_n_keep(preset: Preset, source: Source) -> bool:
+    """Tell whether `n_keep` is the 0 that llama-server shows whatever `--keep` was."""
+    return "provenance" not in source.table and preset.value("n_keep") == 0
 
 
 def upstream_layer(props: Mapping[str, Any], fields: FieldTable) -> tuple[Layer, tuple[str, ...]]:

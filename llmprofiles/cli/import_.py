@@ -1,6 +1,7 @@
 """`llmprof import`"""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,18 @@ from llmprofiles.base.errors import LOSSES, ConfigError, Notice, Problem, printa
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.repeats import NoticingCommand
 from llmprofiles.cli.server_key import key_env_option, key_place, read_key
-from llmprofiles.cli.writing import emit, output_options
-from llmprofiles.core.layer import Layer
+from llmprofiles.cli.writing import emit, is_stdout, output_options
+from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.stack import Stack
+from llmprofiles.models.reference import ModelRef
 from llmprofiles.parsing.text import read_argument
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.profile_file import Profile
 from llmprofiles.sources.profile_writer import profile_text
-from llmprofiles.sources.profiles import LIVE_FORMAT, live_source, read_any
-from llmprofiles.sources.search import Address, is_url, split_address
+from llmprofiles.sources.profiles import LIVE_FORMAT, live_source, locate_profile, read_any
+from llmprofiles.sources.search import Address, is_url, same_file, split_address
 from llmprofiles.tools import detection
 from llmprofiles.tools.common.source import Source
 from llmprofiles.tools.registry import FORMATS
@@ -58,7 +62,10 @@ def command(
     else:
         source = detection.open_source(Path(os.path.expanduser(address.name)), fields_of())
     profile = read_any(source, address)
-    layer, extends = profile.layer, profile.extends
+    if source.path is not None:
+        profile = _moved(profile, source.path, None if is_stdout(output) else output)
+    layer = profile.layer
+    extends = profile.extends
     format = address.format or detection.detect(source, address.section)
     losses = [notice for notice in layer.notices if notice.kind in LOSSES]
     if strict and losses:
@@ -90,6 +97,33 @@ def _address(file: str, format: str | None) -> Address:
         message = f"--from says {format}, but the file's prefix says {address.format}"
         raise ConfigError(Problem(message, hint="keep one of them"))
     return address._replace(format=format or address.format)
+
+
+def _moved(profile: Profile, source: Path, output: Path | None) -> Profile:
+    """Make a profile name the same files from `output` as it does from `source`."""
+    settings = dict(profile.layer.settings)
+    model = settings.get("model")
+    if model and ModelRef.of(model.value).kind == "path":
+        settings["model"] = model._replace(value=os.path.abspath(model.value))
+    return Profile(
+        layer=profile.layer._replace(settings=settings),
+        extends=tuple(_moved_parent(parent, source, output) for parent in profile.extends),
+        blocks=tuple((test, _moved(block, source, output)) for test, block in profile.blocks),
+    )
+
+
+def _moved_parent(parent: Setting, source: Path, output: Path | None) -> Setting:
+    search = Environment().search()
+    try:
+        file = locate_profile(parent, search, fields_of(), source)
+    except ConfigError:
+        return parent  # It leads nowhere, and whoever uses the profile is told so.
+    # Standard output is most often sent to a file in the working folder.
+    with suppress(ConfigError):
+        if same_file(file, locate_profile(parent, search, fields_of(), output or Path("-"))):
+            return parent
+    address = split_address(parent.value, source.parent)
+    return parent._replace(value=address.spelt_with(os.path.abspath(file)))
 
 
 def _values(layer: Layer) -> dict[str, Any]:

@@ -124,10 +124,16 @@ def _fit_context(
     return (Setting(trained, origin), *settings[1:])
 
 
+def token_cap(n_predict: Setting) -> list[Limit]:
+    """Give the cap that `n_predict` also sets when it is a flag or a variable."""
+    if n_predict.origin.layer in ("env", "cli") and n_predict.value >= 0:
+        return [Limit("n_predict", n_predict.origin, max=n_predict.value, endless=-1)]
+    return []
+
+
 def _limits(stack: Stack, n_predict: Setting) -> list[Limit]:
     limits = [limit for layer in stack.layers for limit in layer.limits]
-    if n_predict.origin.layer in ("env", "cli") and n_predict.value >= 0:
-        limits.append(Limit("n_predict", n_predict.origin, max=n_predict.value, endless=-1))
+    limits += token_cap(n_predict)
     return [limit._replace(reject=True) for limit in limits] if stack.reject else limits
 
 

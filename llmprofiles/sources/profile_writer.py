@@ -4,15 +4,18 @@ import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from llmprofiles.base.errors import printable
+from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.models.reference import without_secrets
+from llmprofiles.parsing.yaml_file import ESCAPE
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.frozen import thaw
 from llmprofiles.sources.merged_profile import merged
@@ -38,6 +41,8 @@ class _Dumper(yaml.SafeDumper):
         style: str | None = "'" if data.isprintable() and {'"', "\\"} & set(data) else '"'
         if _WORDS.fullmatch(data) and data.lower() not in _TYPED_WORDS:
             style = None
+        elif ESCAPE.search(data) and "::=" not in data:
+            style = '"'  # In single quotes, it would look like an escape that was meant as one.
         elif "\n" in data.strip() and data.replace("\n", "").isprintable():
             style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
@@ -62,6 +67,19 @@ def export(task: ExportTask) -> Export:
     return task.finish(text, translation, lost=())
 
 
+@dataclass(frozen=True, kw_only=True)
+class Styling:
+    """What a person wrote in a profile besides its values, for when it is written again."""
+
+    comments: Mapping[str, list[str]]
+    """The comments of each top-level key. `""` has those that stand above all keys."""
+    files: Mapping[str, str]
+    """For a field whose text stands in a file of its own, that file as the profile names it."""
+
+
+_NO_STYLING = Styling(comments={}, files={})
+
+
 def profile_text(
     fields: FieldTable,
     values: Mapping[str, Any],
@@ -71,35 +89,53 @@ def profile_text(
     comment: str | None = None,
     extends: str | list[str] | None = None,
     of: Profile | None = None,
+    styling: Styling = _NO_STYLING,
 ) -> str:
     """A profile that sets exactly `values`, which are validated, and has the blocks `of` one."""
     parts = [f"# {printable(line)}".rstrip() + "\n" for line in (comment or "").splitlines()]
     head = {"version": VERSION, "description": description, "extends": extends}
-    return "".join(parts) + _body(fields, head, values, tuple(limits), of or Profile(Layer()))
+    entries = _entries(fields, head, values, tuple(limits), of or Profile(Layer()))
+    for field, file in styling.files.items():
+        entries[field] = _entry(f"{field}_file", file)
+    for key, lines in styling.comments.items():
+        comments = "".join(f"{line}\n" for line in lines)
+        if key in entries:
+            entries[key] = comments + entries[key]
+        else:
+            parts.append(comments)
+    return "".join([*parts, *entries.values()])
 
 
-def _body(
+def _entries(
     fields: FieldTable,
     head: dict[str, Any],
     values: Mapping[str, Any],
     limits: tuple[Limit, ...],
     of: Profile,
-) -> str:
-    entries = head | {f: _written(fields, f, values[f]) for f in fields.specs if f in values}
-    entries["notice_unknown_model"] = bool(of.layer.known_models) or None
-    parts = [_entry(key, value) for key, value in entries.items() if value is not None]
+) -> dict[str, str]:
+    """Write each top-level key with its value."""
+    plain = head | {f: _written(fields, f, values[f]) for f in fields.specs if f in values}
+    plain["notice_unknown_model"] = bool(of.layer.known_models) or None
+    entries = {key: _entry(key, value) for key, value in plain.items() if value is not None}
     if rules := _rules(fields, limits):
-        parts.append("limits:\n")
-        parts += [f"  {field}: {_flow(rule)}\n" for field, rule in rules.items()]
-    parts += ["when:\n"] if of.blocks else []
-    for condition, block in of.blocks:
-        layer, parents = block.layer, [parent.value for parent in block.extends]
-        own = {field: setting.value for field, setting in layer.settings.items()}
-        head = {"description": layer.description, "extends": parents or None}
-        body = textwrap.indent(_body(fields, head, own, layer.limits, block), " " * 6, "\n".__ne__)
-        parts.append(f"  - if: {_flow(condition.written())}\n    then:")
-        parts.append(f"\n{body}" if body else " {}\n")
-    return "".join(parts)
+        lines = [f"  {field}: {_flow(rule)}\n" for field, rule in rules.items()]
+        entries["limits"] = "".join(["limits:\n", *lines])
+    if of.blocks:
+        blocks = [_block(fields, condition, block) for condition, block in of.blocks]
+        entries["when"] = "".join(["when:\n", *blocks])
+    return entries
+
+
+def _block(fields: FieldTable, condition: Condition, block: Profile) -> str:
+    layer = block.layer
+    parents = [parent.value for parent in block.extends]
+    head = {"description": layer.description, "extends": parents or None}
+    values = {field: setting.value for field, setting in layer.settings.items()}
+    body = "".join(_entries(fields, head, values, layer.limits, block).values())
+    start = f"  - if: {_flow(condition.written())}\n    then:"
+    if not body:
+        return f"{start} {{}}\n"
+    return f"{start}\n" + textwrap.indent(body, " " * 6, lambda line: line != "\n")
 
 
 def changed_values(resolution: Resolution) -> dict[str, Any]:

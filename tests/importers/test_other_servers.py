@@ -88,8 +88,8 @@ logit_bias: {override: }
 
 def test_tabbys_force_is_a_lock_and_the_rest_are_defaults(write):
     write("a.yml", TABBY)
-    config = Resolver.load("a.yml", env={}).resolve({"temperature": 1.5, "top_p": 0.5}).config
-    assert (config.temperature, config.top_p, config.top_k, config.n_predict) == (0.2, 0.5, 0, 90)
+    config = Resolver.load("a.yml", env={}).resolve({"temperature": 1.5, "top_p": 0.9}).config
+    assert (config.temperature, config.top_p, config.top_k, config.n_predict) == (0.2, 0.9, 0, 90)
     assert config.logit_bias == ((7, False),)
 
 

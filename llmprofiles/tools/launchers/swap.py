@@ -8,6 +8,7 @@ from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Problem, quote
 from llmprofiles.core.layer import Layer
+from llmprofiles.core.limits import Limit
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import error_at
 from llmprofiles.parsing.words import DOUBT, Word
@@ -77,11 +78,17 @@ def _read(source: Source, name: str, table: Table, variant: str, read: _Reader) 
     # A key that ends in ? fills in only what is still missing.
     fillers = [entry for entry in reversed(found) if entry.key.endswith("?")]
     for entry in fillers + [entry for entry in found if not entry.key.endswith("?")]:
+        is_forced = not entry.key.endswith("?")
         entry = entry._replace(key=entry.key.removesuffix("?"), value=model.value(entry))
+        before = dict(preset.settings)
         if repr(DOUBT).strip("'") in repr(entry.value):
             preset.drop_for_run_time(entry)
         elif not preset.take_from_request(entry):
             preset.unknown(entry, preset.fields.spellings)
+        elif is_forced:
+            for field, setting in preset.settings.items():
+                if setting != before.get(field):
+                    _lock(preset, field, entry)
     for entry in entries(filters):
         if entry.name in ("stripparams", "strip_params") and entry.value:
             preset.strips_requests(entry)
@@ -89,6 +96,14 @@ def _read(source: Source, name: str, table: Table, variant: str, read: _Reader) 
             preset.unsupported(entry, "a profile has no such filter")
     description = _get(table, "description")
     return preset.finish(description and description.prose)
+
+
+def _lock(preset: Preset, field: str, entry: Entry) -> None:
+    """Keep requests from changing a field, as llama-swap does by overwriting it."""
+    if all(limit.field != field for limit in preset.limits):
+        spec = preset.fields.specs[field]
+        lock = Limit(field, entry.key_origin, locked=True, endless=spec.endless, scale=spec.scale)
+        preset.limits.append(lock)
 
 
 class _Model:

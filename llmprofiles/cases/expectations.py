@@ -1,11 +1,10 @@
 """Reads what a case expects of its answer."""
 
-import contextlib
 import re
 from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
-from llmprofiles.parsing.constraints import check_constraint
+from llmprofiles.parsing.constraints import check_constraint, dead_references
 from llmprofiles.parsing.table import Table
 
 _CHECKS = ("contains", "equals", "regex", "json_schema")
@@ -34,8 +33,8 @@ def _problem(expect: Table, key: str) -> Problem | None:
             return Problem(f"json_schema is {quote(value)}", origin, hint="give an object")
         if found := check_constraint(key, value, origin):
             return found
-        if (reference := _unresolved(value)) is not None:
-            message = f"the $ref {quote(reference)} leads to nothing within the schema"
+        if references := dead_references(value):
+            message = f"the $ref {quote(references[0])} leads to nothing within the schema"
             return Problem(message, origin, hint="put what it names under $defs")
         return None
     texts = value if key == "contains" and isinstance(value, list) and value else [value]
@@ -51,26 +50,4 @@ def _problem(expect: Table, key: str) -> Problem | None:
             re.compile(value)
         except (re.error, RecursionError, OverflowError) as error:
             return Problem(f"bad regex: {error}", origin, hint="write it as for Python's re")
-    return None
-
-
-def _unresolved(schema: dict[str, Any]) -> str | None:
-    """The first `$ref` that would have to be fetched, or that points at nothing."""
-    from referencing import Registry, Resource
-    from referencing.exceptions import Unresolvable
-    from referencing.jsonschema import DRAFT202012
-
-    root = Resource.from_contents(schema, DRAFT202012)
-    pending = [(root, Registry[Any]().resolver_with_root(root))]
-    while pending:
-        resource, resolver = pending.pop()
-        # referencing trips on some valid parts of old drafts. The judge tells of any fault there.
-        with contextlib.suppress(AttributeError, TypeError, ValueError):
-            resolver = resolver.in_subresource(resource) if resource is not root else resolver
-            pending += [(part, resolver) for part in resource.subresources()]
-            if isinstance(resource.contents, dict) and "$ref" in resource.contents:
-                try:
-                    resolver.lookup(resource.contents["$ref"])
-                except (Unresolvable, ValueError, TypeError):
-                    return str(resource.contents["$ref"])
     return None

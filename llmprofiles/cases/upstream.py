@@ -36,6 +36,8 @@ PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
 _BUSY = (429, 503)
 _ABOUT_THE_CASE = (400, 413, 422)
 _NOT_SETTINGS = CONTENT | {"stream", "stream_options", "n", "n_cmpl"}
+_KEYED_AT_THEIR_DEFAULTS = {"llama.cpp": {"n_keep", "cache_prompt"}}
+"""The server hides these, but the keys of version 1 of the results hold them all the same."""
 _Task = tuple[Job, Future[Answer]]
 
 
@@ -83,10 +85,22 @@ class UpstreamAnswerer:
             message = "servers read n_predict 0 as one token, or as no limit"
             origin = resolution.origin("n_predict")
             raise ConfigError(Problem(message, origin, "n_predict", "give 1 or more"))
+        return Preflight(list(plan.report.notices), self._fingerprints(config))
+
+    def _fingerprints(self, config: Config) -> list[str]:
+        """Spell out every value that runs, whether it is sent or the server applies it itself.
+
+        A file of results is keyed by these texts, so they are part of its format.
+        """
+        resolution = config.resolution
+        hidden = self._theirs.hidden - _KEYED_AT_THEIR_DEFAULTS.get(self._server.name, set())
+        theirs = self._theirs._replace(applies_its_own=False, hidden=hidden)
+        planner = ServerPlanner(self._planners[config.name].offer, self._server, theirs)
+        plan = self._plan(planner, config.changes)
         # A value that is left to the server may be any, and so is like no value that is sent.
         acting = [acting_values(resolution, config.changes), sorted(plan.unknown)]
         sent = [plan.settings.decode(), resolution.config.seed, resolution.runtime.system_prompt]
-        return Preflight(list(plan.report.notices), [json.dumps(acting), json.dumps(sent)])
+        return [json.dumps(acting), json.dumps(sent)]
 
     def answer(self, jobs: Iterator[Job]) -> Generator[Answer, None, None]:
         tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()

@@ -1,6 +1,6 @@
 """Which `when` blocks apply to a model in a mode, and the fold that they give."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import product
 from operator import is_
 
@@ -35,7 +35,7 @@ class Cases:
         self._named: str | None = outside.show_model(named[-1].value, True) if named else None
         by_model = (x for x in stack.profiles if x.limits and any(test.model for test in x.when))
         self._skipped_limits = tuple(map(_skipped, by_model))[:1]
-        self._folds: dict[tuple[int, ...], Fold] = {}
+        self._folds: dict[Hashable, Fold] = {}
         self._picked: dict[tuple[str | None, str | None], Fold] = {}
         if self._blocks and any(layer.limits for layer in stack.layers):
             self._check_blocks()
@@ -53,21 +53,37 @@ class Cases:
                 self._picked[name, mode] = found
         return found
 
-    def assuming(self, holding: Collection[Condition]) -> Fold:
-        """With the blocks whose conditions are all among `holding`."""
-        case = tuple(n for n, block in enumerate(self._blocks) if all(x in holding for x in block))
+    def assuming(
+        self, holding: Collection[Condition], by_other_names: frozenset[Condition] = frozenset()
+    ) -> Fold:
+        """With the blocks whose conditions are all among `holding`.
+
+        `by_other_names` hold only for another name of the model than the one that was asked for.
+        """
+        blocks = tuple(
+            n for n, block in enumerate(self._blocks) if all(x in holding for x in block)
+        )
+        case = (blocks, by_other_names)
         if (found := self._folds.get(case)) is None:
-            found = fold(self._stack.only(holding), self._outside, case)
+            stack = self._stack.only(holding)
+            if by_other_names:
+                stack = stack.outranking(by_other_names)
+            found = fold(stack, self._outside, case)
             if len(self._folds) >= _MOST_FOLDS:
                 self._folds.clear()
             self._folds[case] = found
         return found
 
     def _pick(self, name: str | None, asked: str | None) -> Fold:
-        fitting = [condition for condition in self._conditions if condition.fits_model(name)]
+        names = [last_part(other) for other in self._stack.model.names]
+        if name is not None:
+            names.insert(0, name)
+        fitting = [condition for condition in self._conditions if condition.fits_model(*names)]
+        by_other_names = frozenset(x for x in fitting if not x.fits_model(*names[:1]))
 
         def in_mode(mode: str | None) -> Fold:
-            return self.assuming({condition for condition in fitting if condition.fits_mode(mode)})
+            holding = {condition for condition in fitting if condition.fits_mode(mode)}
+            return self.assuming(holding, by_other_names)
 
         found = in_mode(in_mode(None).config.reasoning)
         if (
@@ -80,7 +96,7 @@ class Cases:
             config = changed(found.config, {"reasoning": asked})
             found = found._replace(config=config, case=(found.case, asked))
         applied = found.stack.profiles
-        if name is None and self._skipped_limits:
+        if not names and self._skipped_limits:
             found = found._replace(notices=found.notices + self._skipped_limits)
         if any(layer.settings and any(x.model for x in layer.when) for layer in applied):
             return found

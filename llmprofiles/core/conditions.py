@@ -26,13 +26,11 @@ class Condition(NamedTuple):
     def tests_model(self) -> bool:
         return bool(self.model or self.not_model)
 
-    def fits_model(self, name: str | None) -> bool:
-        """`name` is a last path part. Without one, only `not_model` holds."""
-        if name is None:
-            return not self.model
-        return (not self.model or _any_fits(self.model, name)) and not _any_fits(
-            self.not_model, name
-        )
+    def fits_model(self, *names: str) -> bool:
+        """Each name is a last path part, and all mean one model. With none, `not_model` holds."""
+        if any(_any_fits(self.not_model, name) for name in names):
+            return False
+        return not self.model or any(_any_fits(self.model, name) for name in names)
 
     def fits_mode(self, mode: str | None) -> bool:
         return not self.reasoning or mode in self.reasoning

@@ -10,6 +10,8 @@ Json = dict[str, Any]
 Form = Literal["chat", "text", "native"]
 """What back ends take: the body of OpenAI's chat or text completions, or llama-server's own."""
 
+_SYSTEM_ROLES = ("system", "developer")
+
 
 def switch(body: Json, key: str) -> bool:
     value = body.get(key)
@@ -79,8 +81,29 @@ def _function_name(tool: object) -> object:
 
 
 def with_system_prompt(body: Json, system: str) -> Json:
-    """It goes first in a chat that has none."""
+    """Put `system` first in a chat that has no system message, or only empty ones."""
     messages = messages_of(body)
-    if any(message.get("role") in ("system", "developer") for message in messages):
+    if has_system_text(messages):
         return body
-    return body | {"messages": [{"role": "system", "content": system}, *messages]}
+    turns = [message for message in messages if message.get("role") not in _SYSTEM_ROLES]
+    return body | {"messages": [{"role": "system", "content": system}, *turns]}
+
+
+def has_system_text(messages: object) -> bool:
+    """Tell whether a chat brings instructions of its own."""
+    if not isinstance(messages, list):
+        return False
+    return any(
+        message.get("role") in _SYSTEM_ROLES and has_text(message.get("content"))
+        for message in messages
+        if isinstance(message, dict)
+    )
+
+
+def has_text(content: object) -> bool:
+    """Tell whether a message's content, as text or as a list of parts, is more than spaces."""
+    if isinstance(content, list):
+        return any(map(has_text, content))
+    if isinstance(content, dict):
+        return has_text(content.get("text"))
+    return isinstance(content, str) and bool(content.strip())

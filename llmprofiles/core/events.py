@@ -31,6 +31,10 @@ class Delta(NamedTuple):
     token_ids: Sequence[int] = ()
     is_end_token: bool = False
 
+    @property
+    def has_text(self) -> bool:
+        return bool(self.text or self.thinking or self.tool_calls)
+
 
 class End(NamedTuple):
     finish_reason: str

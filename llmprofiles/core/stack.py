@@ -16,6 +16,8 @@ class ModelInfo(NamedTuple):
     layer: Layer = Layer()
     context_length: int | None = None
     chat_template: str | None = None
+    names: tuple[str, ...] = ()
+    """A server has these names for it, so a block for any of them applies."""
 
 
 class Stack(NamedTuple):
@@ -51,15 +53,33 @@ class Stack(NamedTuple):
         applied = (x for x in self.profiles if all(each in holding for each in x.when))
         return self._replace(profiles=tuple(applied))
 
+    def outranking(self, blocks: Collection[Condition]) -> "Stack":
+        """Let the values of the other blocks for a model win over those of `blocks`."""
+
+        def is_outranked(layer: Layer) -> bool:
+            return any(condition in blocks for condition in layer.when)
+
+        taken = {
+            field
+            for layer in self.profiles
+            if any(condition.model for condition in layer.when) and not is_outranked(layer)
+            for field in layer.settings
+        }
+        profiles = [_without(x, taken) if is_outranked(x) else x for x in self.profiles]
+        return self._replace(profiles=tuple(profiles))
+
     def without(self, fields: Collection[str]) -> "Stack":
         """As if the operator had set none of `fields`."""
+        return self._replace(
+            profiles=tuple(_without(layer, fields) for layer in self.profiles),
+            env=tuple(_without(layer, fields) for layer in self.env),
+            cli=_without(self.cli, fields),
+        )
 
-        def strip(layer: Layer) -> Layer:
-            kept = {f: setting for f, setting in layer.settings.items() if f not in fields}
-            return layer._replace(settings=kept)
 
-        profiles, env = tuple(map(strip, self.profiles)), tuple(map(strip, self.env))
-        return self._replace(profiles=profiles, env=env, cli=strip(self.cli))
+def _without(layer: Layer, fields: Collection[str]) -> Layer:
+    kept = {field: setting for field, setting in layer.settings.items() if field not in fields}
+    return layer._replace(settings=kept)
 
 
 def applied_once(layers: Iterable[Layer]) -> list[Layer]:

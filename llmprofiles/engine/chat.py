@@ -15,6 +15,7 @@ import jinja2.parser
 import jinja2.sandbox
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, printable, quote
+from llmprofiles.core.content import with_system_prompt
 from llmprofiles.engine.native import lib
 from llmprofiles.engine.thought_formats import FORMATS, format_in
 from llmprofiles.engine.vocabulary import Vocabulary
@@ -82,8 +83,8 @@ class ChatTemplate:
         messages = read_messages(raw)
         if not any(message["content"].strip() for message in messages):
             _refuse("the prompt is empty", "give the model some text")
-        if self._system_prompt and all(message["role"] != "system" for message in messages):
-            messages.insert(0, {"role": "system", "content": self._system_prompt})
+        if self._system_prompt:
+            messages = with_system_prompt({"messages": messages}, self._system_prompt)["messages"]
         begun = len(messages) > 1 and messages[-1]["role"] == "assistant"
         return (messages[:-1], messages[-1]) if begun else (messages, None)
 

@@ -19,6 +19,7 @@ from llmprofiles.engine.sampler import Sampler
 from llmprofiles.engine.text_stream import TextStream
 from llmprofiles.engine.thinking import Thinking
 from llmprofiles.engine.tokens import Candidate, Chunk, ThinkingChunk, Token
+from llmprofiles.settings.config import MOST_PROBS
 from llmprofiles.settings.thinking import CUT_SHORT
 
 FinishReason = Literal["stop", "length", "cancelled", "error"]
@@ -26,7 +27,6 @@ StopType = Literal["eos", "word", "limit", "none"]
 Observer = Callable[[Sampler, Logits], None]
 """Called before each pick. The logits stay valid until the token's chunk has been consumed."""
 
-MOST_PROBS = 1000
 _NO_ANSWER = Notice(
     "info", "reasoning", "the model ended its reply while it was thinking, so there is no answer"
 )

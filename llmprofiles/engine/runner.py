@@ -16,7 +16,7 @@ from llmprofiles.engine.bounds import CACHE_MIB, PARALLEL
 from llmprofiles.engine.chat_prompt import chat_prompt
 from llmprofiles.engine.context import Context
 from llmprofiles.engine.gbnf_matcher import GbnfMatcher, GrammarProcess
-from llmprofiles.engine.generation import MOST_PROBS, Generation, Observer
+from llmprofiles.engine.generation import Generation, Observer
 from llmprofiles.engine.grammar import Grammar
 from llmprofiles.engine.native import lib
 from llmprofiles.engine.preview import Preview, Tracer
@@ -38,7 +38,7 @@ from llmprofiles.engine.thinking import Thinking
 from llmprofiles.engine.thought_formats import ThoughtPlan
 from llmprofiles.models.fetch import fetch_model
 from llmprofiles.models.reference import ModelRef
-from llmprofiles.settings.config import RuntimeConfig, SamplingConfig
+from llmprofiles.settings.config import MOST_PROBS, RuntimeConfig, SamplingConfig
 from llmprofiles.settings.fields import FIXED_AT_LOAD
 from llmprofiles.settings.thinking import TEMPLATE_KEY, only_in_chats
 

@@ -25,6 +25,8 @@ class Reading(NamedTuple):
     """The client speaks the API that goes with `form`, so an upstream's bytes will do."""
     only_loads: bool = False
     """It names a model, and asks for no text."""
+    may_truncate: bool = False
+    """The client would rather have its prompt cut than refused."""
 
 
 class Outline(NamedTuple):

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 import pydantic_core
 
-from llmprofiles.core.content import Form, Json, with_system_prompt
+from llmprofiles.core.content import Form, Json, has_system_text, has_text, with_system_prompt
 from llmprofiles.server.apis.api import TranslatedApi, WireApi
 from llmprofiles.server.apis.client_body import ClientBody
 from llmprofiles.server.apis.registry import API_AT
@@ -33,6 +33,7 @@ class _Route(OpenAICompatible):
     content_keys: frozenset[str]
     """They pass unread: the app may have state, files and tools that our server lacks."""
     can_be_upstream = False
+    has_keys_of_its_own = True
 
     def __init__(self, app: ServerKind) -> None:
         self.name, self.other_keys, self._app = app.name, app.other_keys, app
@@ -98,7 +99,7 @@ class _Responses(_Route):
         if "top_logprobs" in body or body.get("include"):
             others = [name for name in body.get("include") or () if name != LOGPROBS]
             body["include"] = others + [LOGPROBS] * ("top_logprobs" in body)
-        if system and not body.get("instructions") and not _has_system(body.get("input")):
+        if system and not _has_system(body, "instructions", "input"):
             body["instructions"] = system
         return body
 
@@ -133,7 +134,7 @@ class _Messages(_Route):
         return body | ({"output_config": output} if output else {})
 
     def finished(self, body: Json, system: str | None) -> Json:
-        if system and not body.get("system") and not _has_system(body.get("messages")):
+        if system and not _has_system(body, "system", "messages"):
             body["system"] = system
         return body
 
@@ -141,6 +142,11 @@ class _Messages(_Route):
 class _OllamaChat(_Route):
     tool = OLLAMA.at(None)._replace(title="Ollama's API", defaults={}, order=())
     content_keys = words("messages prompt system suffix images context raw")
+
+    def tool_for(self, fields: FieldTable) -> Tool:
+        """An app with this route sizes its context by the request, whatever its kind."""
+        tool = super().tool_for(fields)
+        return tool._replace(keys={**tool.keys, "n_ctx": OLLAMA.keys["n_ctx"]})
 
     def spell_fields(self, translation: Translation, form: Form) -> Json:
         return SERVERS["ollama"].spell(translation, form)
@@ -154,13 +160,12 @@ class _OllamaGenerate(_OllamaChat):
         return "text" if body.get("raw") or body.get("suffix") else "chat"
 
     def finished(self, body: Json, system: str | None) -> Json:
-        is_wanted = system and self.form_of(body) == "chat" and not body.get("system")
+        is_wanted = system and self.form_of(body) == "chat" and not has_text(body.get("system"))
         return body | {"system": system} if is_wanted else body
 
 
-def _has_system(turns: object) -> bool:
-    roles = (t.get("role") for t in turns if isinstance(t, dict)) if isinstance(turns, list) else ()
-    return any(role in ("system", "developer") for role in roles)
+def _has_system(body: Json, system_key: str, turns_key: str) -> bool:
+    return has_text(body.get(system_key)) or has_system_text(body.get(turns_key))
 
 
 _ROUTES: dict[WireApi, type[_Route]] = {

@@ -68,8 +68,8 @@ class _Loader:
     def __init__(self, given: Given) -> None:
         self._given, self._fields = given, fields_of()
         self._faults = LayerBuilder(self._fields)
-        env = {k: v for k, v in os.environ.items() if not given.alone or _is_of_the_machine(k)}
-        self._environment = environment = Environment(env, given.env_file)
+        environment = Environment(file=given.env_file, only_places=given.alone)
+        self._environment = environment
         config = given.config or environment.control("config")
         self._file = file = (
             read_server_file(Path(config.value).expanduser(), config.origin, self._fields)
@@ -78,7 +78,7 @@ class _Loader:
         )
         named = file.top.get("env_file")
         if named and not (given.alone or given.env_file or environment.control("env_file")):
-            self._environment = Environment(env, self._beside(named))
+            self._environment = Environment(file=self._beside(named))
         self._is_api_key_withdrawn = False
         self._settings = dict(self._in_file(file.top, dict(zip(OPTIONS, OPTIONS, strict=True))))
         self._settings |= dict(self._in_variables())
@@ -370,7 +370,3 @@ class _Loader:
 
     def _beside(self, name: str) -> Path:
         return self._file.path.parent / os.path.expanduser(name)
-
-
-def _is_of_the_machine(variable: str) -> bool:
-    return not variable.upper().startswith(PREFIX) or variable.upper() == f"{PREFIX}PATH"

@@ -7,7 +7,6 @@ from llmprofiles.core.conditions import may_hold_together
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.voided_limits import SUSPECTS, voided
 from llmprofiles.server.offers import Offer
-from llmprofiles.settings.config import changed
 
 
 def undone_limits(plain: Offer, offer: Offer, is_upstream: bool) -> list[Problem]:
@@ -36,7 +35,6 @@ def _undone(
     # A model's and a key's limits were not written with the offers in view.
     own = [limit for layer in before.stack.profiles if layer.clamps for limit in layer.limits]
     for field in SUSPECTS if own else ():
-        trial = changed(before.config, {field: after.value(field)})
-        for limit in voided(field, before.config, trial, own):
+        for limit in voided(field, before.config, after.config, own):
             message = f"{lead} sets {field}, which would void a limit: {limit.stated}"
             yield Problem(message, after.provenance[field].origin, field)

@@ -16,6 +16,17 @@ from llmprofiles.sources.request import check_shape
 
 _CONTENT = frozenset({"messages", "prompt", "prompt_embeds", "tools", "functions", "user"})
 _ANOTHER_MAY_ANSWER = (404, 429)
+_KEEP_ALIVE = "keep_alive"
+_ONLY_ADMINS_LOAD = Notice(
+    kind="unsupported",
+    field=_KEEP_ALIVE,
+    message="keep_alive is ignored: only the operator loads and unloads models",
+)
+_NOT_TRUNCATED = Notice(
+    kind="unsupported",
+    field="truncation",
+    message='"truncation" is ignored: this server shortens no prompt',
+)
 _T = TypeVar("_T")
 _PLAIN_CHAT = Outline("chat", None, 1)
 
@@ -60,6 +71,9 @@ class Pipeline(Generic[D]):
         body, notices = (
             _withhold(reading.body, router.withheld) if router.withheld else (reading.body, [])
         )
+        if not visit.caller.admin and body.get(_KEEP_ALIVE) is not None:
+            body = {key: value for key, value in body.items() if key != _KEEP_ALIVE}
+            notices.append(_ONLY_ADMINS_LOAD)
         *others, last = await router.route(body, visit.caller, wrong_profile_status)
         for route in others:
             try:
@@ -89,6 +103,8 @@ class Pipeline(Generic[D]):
         if offer.goes_by_model:
             settings["model"] = pinned or running or model
         plan = await self._plans.get(planner, settings, _outline(form, body))
+        if reading.may_truncate and not destination.can_truncate:
+            notices = [*notices, _NOT_TRUNCATED]
         if reading.notices or notices or about_route or about_model:
             plan = plan.with_notices([*reading.notices, *notices, *about_route, *about_model])
         shown_model = name or shown_model

@@ -19,7 +19,7 @@ from llmprofiles.server.router import Router, unknown_model
 from llmprofiles.server.setup import Caller, UpstreamPlace
 from llmprofiles.server.state import VISIT, State, is_admin
 from llmprofiles.server.timeouts import UntilDisconnect
-from llmprofiles.server.wire import dumps, json_response
+from llmprofiles.server.wire import json_response
 from llmprofiles.tools.registry import SERVERS
 
 _RELAYED = dict.fromkeys(path for kind in SERVERS.values() for path in kind.relayed_routes)
@@ -112,13 +112,13 @@ def routes(state: State) -> list[BaseRoute]:
         routes = await router.route({"model": body.get("model")}, caller, 400)
         if not (able := [x for x in routes if path in x.destination.relayed_routes]):
             raise Refusal(404, f"this model's server has no route {quote(path)}")
-        backend, _, _, name, model, _ = able[0]
+        backend, offer, _, name, model, _ = able[0]
         if name:  # Some servers read `Model` too.
             body = {k: v for k, v in body.items() if k.casefold() != "model"} | {
                 "model": model or name
             }
         with UntilDisconnect(request.receive):
-            content = await backend.relay(path, dumps(body))
+            content = await backend.relay(path, body, offer)
         return Response(content, media_type="application/json")
 
     def description(request: Request) -> Response:

@@ -10,6 +10,7 @@ from llmprofiles.core.content import Json, tools_key
 from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.backends.embedded import Embedded
 from llmprofiles.server.backends.planner import outgoing
+from llmprofiles.server.backends.token_counter import BYTES_PER_TOKEN
 from llmprofiles.server.backends.upstream import Upstream
 from llmprofiles.server.calls import Call
 from llmprofiles.server.wire import dumps
@@ -18,7 +19,6 @@ from llmprofiles.settings.thinking import TEMPLATE_KEY
 if TYPE_CHECKING:
     from llmprofiles.engine import Runner
 
-_BYTES_PER_TOKEN = 4
 _PROMPT_KEYS = ("model", "messages", "tools", TEMPLATE_KEY)
 _NO_IMAGES = Notice("info", "input_tokens", "the count leaves out the images")
 
@@ -36,7 +36,7 @@ async def count_tokens(backend: Backend, call: Call) -> tuple[int, list[Notice]]
     if (tokens := await server.read_tokens(backend.client.look_up, prompt)) is None:
         message = f"the count is an estimate, as {server.tool.title} counts no chat's tokens"
         notices.append(Notice("info", "input_tokens", message))
-        return len(dumps(prompt)) // _BYTES_PER_TOKEN, notices
+        return len(dumps(prompt)) // BYTES_PER_TOKEN, notices
     return len(tokens), notices
 
 

@@ -15,6 +15,8 @@ from llmprofiles.settings.thinking import EFFORTS
 from llmprofiles.settings.value_types import INTEGER, NUMBER, SWITCH, TEXT
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+MOST_PROBS = 1000
+"""No more candidates than this are reported for a token, whatever `n_probs` says."""
 
 # Layers validate field by field, so most processes never need the whole validator.
 _FROZEN = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_namespaces=())

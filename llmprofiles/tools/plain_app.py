@@ -12,6 +12,7 @@ class PlainApp(OpenAICompatible):
     name, tool = "plain", Tool("the app", {})
     can_be_upstream = hides_settings = False
     keeps_thinking_keys = True
+    has_keys_of_its_own = True
 
     def tool_for(self, fields: FieldTable) -> Tool:
         return self.tool._replace(keys={field: field for field in fields.sampling})

@@ -1,12 +1,11 @@
 """vLLM's server, which takes OpenAI's keys and a few of its own."""
 
-import re
+import contextlib
 from typing import Any
 
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import ModelInfo
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import words
 from llmprofiles.settings.thinking import TEMPLATE_KEY
@@ -27,6 +26,7 @@ from llmprofiles.tools.common.server import (
     LookUp,
     OtherKeys,
     ServerSettings,
+    listed_names,
     tokens_in,
 )
 from llmprofiles.tools.common.tool import Tool, order, read_version, same
@@ -45,7 +45,6 @@ TOOL = Tool(
     takes_from={(0, 19, 0): "reasoning_budget"},
     efforts_before={(0, 21, 0): ("low", "medium", "high")},
 )
-_THOUGHT = re.compile(rb'(?<=[{,\s])"reasoning": ?("(?:[^"\\]|\\.)*+")')
 _COLDEST = 0.01
 _CUTS_A_LENGTH_TO_FIT = (0, 35, 0)
 """Earlier releases may refuse a length that leaves the prompt no room."""
@@ -111,11 +110,13 @@ class Vllm(OpenAICompatible):
             del translation.values["reasoning_budget"]
         return translation.take_template_arguments(translation.values.pop("reasoning", None))
 
-    def amended(self, reply: bytes) -> bytes:
+    def amend(self, reply: Json) -> None:
         """It calls the thinking `reasoning`, and clients are promised `reasoning_content`."""
-        if b'"reasoning_content"' in reply:
-            return reply
-        return _THOUGHT.sub(rb'\g<0>,"reasoning_content":\1', reply)
+        with contextlib.suppress(AttributeError, LookupError, TypeError):
+            for choice in reply["choices"]:
+                message = choice.get("message") or choice["delta"]
+                if message.get("reasoning") is not None:
+                    message.setdefault("reasoning_content", message["reasoning"])
 
     async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any]:
         return tokens_in(await look_up("/tokenize", chat))
@@ -123,13 +124,14 @@ class Vllm(OpenAICompatible):
     async def read_settings(
         self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
     ) -> ServerSettings:
-        """It tells only its release and the size of its context."""
+        """It tells only its release, the names of its model and the size of its context."""
         assumed = self.assumed(fields, model_defaults)
         try:
             version = read_version((await look_up("/version", None)).get("version"))
             if version:
                 assumed = assumed._replace(tool=assumed.tool.at(version))
             models = (await look_up("/v1/models", None))["data"]
+            assumed = assumed._replace(model=assumed.model._replace(names=_base_names(models)))
             size = min(
                 int(entry["max_model_len"]) for entry in models if entry.get("max_model_len")
             )
@@ -141,7 +143,17 @@ class Vllm(OpenAICompatible):
             **assumed.model.layer.settings,
             "n_ctx": Setting(size, Origin("model", "upstream")),
         }
-        return assumed._replace(model=ModelInfo(Layer(settings)), hidden=assumed.hidden - {"n_ctx"})
+        info = assumed.model._replace(layer=Layer(settings))
+        return assumed._replace(model=info, hidden=assumed.hidden - {"n_ctx"})
+
+
+def _base_names(models: list[Json]) -> tuple[str, ...]:
+    """Return every name of the one model that it has loaded. An adapter has that as its parent."""
+    bases = [entry for entry in models if not entry.get("parent")]
+    roots = {entry.get("root") for entry in bases}
+    if len(roots) != 1 or None in roots:  # A proxy lists the models of several servers.
+        return ()
+    return (*listed_names(bases, "id"), str(roots.pop()))
 
 
 def _fit_text_route(translation: Translation, body: Json) -> None:

@@ -19,7 +19,7 @@ def test_a_name_finds_ollamas_copy_and_its_parameters(
         found = resolved("-m", name)
         assert (found["sampling"]["top_k"], found["sampling"]["stop"]) == (20, ["STOPME"])
         assert (found["provenance"]["top_k"]["source"], found["runtime"]["n_ctx"]) == (name, 256)
-        assert "system prompt" in found["notices"][0]["message"]
+        assert (found["runtime"]["system_prompt"], found["notices"]) == ("Rhyme.", [])
     flags = ("--prompt", "Hi", "--grammar", 'root ::= "ok"', "-t", 1)
     assert llmprof("run", "-m", "smol:135m", *flags, "--receipt", "r.json").stdout == "ok\n"
     assert json.loads((folder / "r.json").read_text())["model"]["name"] == "smol:135m"

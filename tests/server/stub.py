@@ -56,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/show":
             return self.answer(200, self.server.ollama_show)
         self.server.requests.append((self.path, dict(self.headers), body))
-        if self.path in ("/api/chat", "/api/generate"):
+        if self.path in ("/api/chat", "/api/generate", "/api/embed"):
             return self.answer(200, self.server.ollama_reply)
         if self.path == "/tokenize":
             return self.answer(200, {"tokens": [1, 2, 3]})

@@ -20,7 +20,7 @@ from llmprofiles.server.wire import dumps
 from llmprofiles.settings.scalars import is_blank
 from llmprofiles.settings.schema_parts import COUNT, TEXT, array, record, ref
 from llmprofiles.sources.request import check_shape, request_reader
-from llmprofiles.tools.ollama.tool import FIELD_OF_OPTION, LOADING_OPTIONS
+from llmprofiles.tools.ollama.tool import FIELD_OF_OPTION, LOADING_OPTIONS, OPTIONS
 
 SHOW, TAGS, VERSION = "/api/show", "/api/tags", "/api/version"
 
@@ -29,6 +29,8 @@ _REFUSED = {
     "template": "only the operator sets the template; send a finished prompt with raw",
     "_debug_render_only": NO_SUCH_FEATURE,
 }
+_READ_LATER = ("profile", OPTIONS["n_ctx"])
+"""These options are no sampling fields, but the router or the back end may take them."""
 _ROLES = ("system", "user", "assistant", "tool")
 _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 """By how their base64 starts."""
@@ -51,7 +53,7 @@ class _Ollama(TranslatedApi):
         check_shape(options := optional(body, "options", dict))
         body.pop("options", None)
         for key, value in options.items():
-            if reads(name := FIELD_OF_OPTION.get(key) or key) or key == "profile":
+            if reads(name := FIELD_OF_OPTION.get(key) or key) or key in _READ_LATER:
                 given.set(name, value, f"options.{key}")
             elif not is_blank(value):
                 why = (

@@ -83,13 +83,12 @@ class Responses(TranslatedApi):
         for member, value in given.body.pop("text", {}).items():
             if value:
                 given.ignore(f"text.{member}", NO_SUCH_FEATURE)
-        if given.body.pop("truncation", None) not in (None, "disabled"):
-            given.ignore("truncation", "this server shortens no prompt")
+        may_truncate = given.body.pop("truncation", None) not in (None, "disabled")
         for key in ("input", "instructions", "include"):
             given.body.pop(key, None)
         given.body["messages"] = _messages(given)
         given.set_tools(*_tools(body))
-        return given.reading("chat")
+        return given.reading("chat")._replace(may_truncate=may_truncate)
 
     def error_event(self, refusal: Refusal) -> bytes:
         """The API has the error's members at the top, but its client raises only for `error`."""

@@ -52,11 +52,13 @@ class Located(NamedTuple):
     shown_model: str
     notices: tuple[Notice, ...] = ()
     running: str | None = None
-    """The model that runs, where the destination has one whatever it is told."""
+    """What the destination itself calls the model that runs, where it tells."""
 
 
 class Destination(ABC):
     name: str
+    can_truncate = False
+    """It cuts a prompt that does not fit, if it is asked to."""
 
     @property
     def is_up(self) -> bool:
@@ -113,7 +115,7 @@ class Backend(Destination):
         """Whether merely to plan a request for `offer` could load a model."""
         return False
 
-    async def relay(self, route: str, data: bytes) -> bytes:
+    async def relay(self, route: str, body: Json, offer: Offer) -> bytes:
         """The reply on one of `relayed_routes`."""
         raise Refusal(404, "this server has no such route")
 

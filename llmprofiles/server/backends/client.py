@@ -1,14 +1,12 @@
 """HTTP to the upstream, with each of its failures turned into a reply of ours."""
 
 import asyncio
-import json
 import logging
 import re
 import time
 from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
-from urllib.parse import quote as url_quote
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
@@ -18,6 +16,7 @@ from llmprofiles.base.errors import ConfigError, Problem, Refusal, printable
 from llmprofiles.base.origin import Origin
 from llmprofiles.server import wire
 from llmprofiles.server.backends.pool import FAILURES, Pool, Reply, basic_credentials
+from llmprofiles.server.backends.secrets import Secrets
 from llmprofiles.server.backends.upstream_errors import broke_off, refusal_for
 from llmprofiles.tools.common.server import ServerKind, read_object
 
@@ -60,10 +59,8 @@ class Client:
         basic = url.user and basic_credentials(url)
         if key or basic:
             self._headers["Authorization"] = f"Bearer {key}" if key else f"Basic {basic}"
-        secrets = (key, url.password, basic, self._proxy.password if self._proxy else None)
-        self._secrets = [form for secret in filter(None, secrets) for form in _forms(secret)]
-        # A short one, such as "ollama", may be a word of the model's.
-        self._unmistakable = [secret for secret in self._secrets if len(secret) >= 8]
+        proxy_password = self._proxy.password if self._proxy else None
+        self.secrets = Secrets([key, url.password, basic, proxy_password])
         path = server.root_of(url.path)
         root = url.with_user(None).with_path(path)
 
@@ -95,7 +92,7 @@ class Client:
         content = await _read_at_most(reply, MAX_REPLY_BYTES + 1)
         if len(content) > MAX_REPLY_BYTES:
             raise Refusal(502, f"the upstream's reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
-        return self.scrub(content)
+        return content
 
     async def look_up(
         self, route: str, body: Any = None, *, may_load: bool = False
@@ -110,9 +107,8 @@ class Client:
             raise self.failure(error) from None
 
     def failure(self, error: Exception) -> Refusal:
-        detail = (str(error) or type(error).__name__).encode(errors="replace")
-        detail = self.scrub(detail, short_too=True)
-        text, now = printable(detail.decode()), time.monotonic()
+        text = printable(self.secrets.mask(str(error) or type(error).__name__))
+        now = time.monotonic()
         if text != self._last_logged[0] or now > self._last_logged[1] + _QUIET_SECONDS:
             self._last_logged = text, now
             log.warning("the upstream at %s failed: %s", self.address, text)
@@ -123,22 +119,17 @@ class Client:
             return Refusal(502, "the upstream cannot be reached")
         return broke_off()
 
-    def scrub(self, data: bytes, *, short_too: bool = False) -> bytes:
-        for secret in self._secrets if short_too else self._unmistakable:
-            data = data.replace(secret, b"***")
-        return data
-
     def passed_headers(self, reply: Reply) -> list[tuple[bytes, bytes]]:
         return [
-            (name.lower(), self.scrub(value))
+            (name.lower(), self.secrets.mask(value.decode()).encode())
             for name, value in reply.headers
             if name.lower().startswith(_PASSED_HEADERS) and _PLAIN.fullmatch(value)
         ][:_MOST_HEADERS]
 
     async def _refusal(self, reply: Reply) -> Refusal:
-        content = self.scrub(await _read_at_most(reply, _LONGEST_ERROR), short_too=True)
+        content = await _read_at_most(reply, _LONGEST_ERROR)
         headers = {name.decode(): value.decode() for name, value in self.passed_headers(reply)}
-        return refusal_for(reply.status, content, headers, self._server)
+        return refusal_for(reply.status, content, headers, self._server, self.secrets)
 
 
 async def _read_at_most(reply: Reply, size: int) -> bytes:
@@ -151,13 +142,6 @@ async def _read_at_most(reply: Reply, size: int) -> bytes:
     finally:
         reply.connection.release()
     return b"".join(parts)
-
-
-def _forms(secret: str) -> set[bytes]:
-    """As text, JSON or a URL may spell it."""
-    in_json = json.dumps(secret)[1:-1]
-    spellings = (secret, in_json, in_json.replace("/", "\\/"), url_quote(secret, safe=""))
-    return {spelt.encode() for spelt in spellings}
 
 
 def _proxy_for(url: URL) -> URL | None:

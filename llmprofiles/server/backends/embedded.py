@@ -111,11 +111,13 @@ class Embedded(Backend):
         # Unbounded, so that a slow reader cannot hold the engine. The context bounds a reply.
         outbox: asyncio.Queue[Event | None] = asyncio.Queue()
         loop = asyncio.get_running_loop()
+        begun: list[Generation] = []
 
         def task(runner: "Runner", cancel: threading.Event) -> None:
             with runner.generate(
                 prompt, call.resolution, cancel=cancel, reply_start=_start(call)
             ) as generation:
+                begun.append(generation)
                 events = _events(generation, call)
                 for event in events if call.streamed else list(events):
                     loop.call_soon_threadsafe(outbox.put_nowait, event)
@@ -123,9 +125,13 @@ class Embedded(Backend):
 
         with self.worker.submit(task) as future:
             future.add_done_callback(lambda _: outbox.put_nowait(None))
-            while (event := await outbox.get()) is not None:
-                yield event
-            future.result()
+            try:
+                while (event := await outbox.get()) is not None:
+                    yield event
+                future.result()
+            finally:
+                for generation in begun:  # A reply that ends early has used tokens too.
+                    call.tally.tokens = (len(generation.prompt_tokens), len(generation.details))
 
     def check(self, offer: Offer) -> None:
         """Raise what only the model can tell, such as a token id outside its vocabulary."""

@@ -5,6 +5,7 @@ from llmprofiles.core.conditions import last_part
 from llmprofiles.core.content import Form, Json
 from llmprofiles.server.backends.backend import Destination, Located, Planners
 from llmprofiles.server.backends.planner import ServerPlanner
+from llmprofiles.server.backends.request_keys import UnknownKeys
 from llmprofiles.server.calls import Call
 from llmprofiles.server.offers import Offer
 from llmprofiles.tools.common.server import ServerKind
@@ -32,7 +33,12 @@ class HostApp(Destination):
             model=model._replace(layer=model.layer._replace(settings=settings))
         )
         hidden = assumed.hidden - model.layer.settings.keys()
-        return ServerPlanner(offer.on(stack), self.server, assumed._replace(hidden=hidden))
+        unknown_keys = UnknownKeys(
+            left_out="never" if self.server.has_keys_of_its_own else "under a limit",
+            how_to_pass="pass_keys on the middleware lets it through",
+        )
+        theirs = assumed._replace(hidden=hidden)
+        return ServerPlanner(offer.on(stack), self.server, theirs, unknown_keys)
 
 
 def check_limits_by_model(call: Call) -> None:

@@ -1,28 +1,32 @@
 """From a client's body to the body for another server. No I/O happens here."""
 
 from collections.abc import Hashable, Iterable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.content import Json, with_system_prompt
+from llmprofiles.core.layer import Setting
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
 from llmprofiles.resolver import Resolver
-from llmprofiles.server.backends.request_keys import THINKING_TURNED_OFF, KeySifter
+from llmprofiles.server.backends.request_keys import THINKING_TURNED_OFF, KeySifter, UnknownKeys
 from llmprofiles.server.calls import Call, Outline, Plan
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.wire import Report, dumps, merged
 from llmprofiles.settings import thinking
 from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.fields import FIXED_AT_LOAD, OTHER_IN_SLOT
+from llmprofiles.settings.scalars import Invalid, is_blank
 from llmprofiles.tools.common.server import GRAMMAR_SLOT, ServerKind, ServerSettings
-from llmprofiles.tools.common.translation import Gap, Translation
+from llmprofiles.tools.common.translation import LONG_WINDOW, Gap, Translation
 
 SET_HERE = ("profile", "env", "cli")
 _OURS_TO_APPLY = ("model", "system_prompt")
 _CASES_KEPT = 64
+_CONTEXT_SIZES_KEPT = 8
+_ALL_PASS = UnknownKeys()
 _NEVER_SHOWN = {*FIXED_AT_LOAD, "context_shift"} - {"n_ctx"}
 """No server tells these."""
 
@@ -48,10 +52,15 @@ class ServerPlanner:
         offer: Offer,
         server: ServerKind,
         theirs: ServerSettings,
-        only_known_keys: bool = False,
+        unknown_keys: UnknownKeys = _ALL_PASS,
     ) -> None:
         self.offer = offer
-        self._make = partial(_CasePlanner, server, theirs, only_known_keys)
+        self._server = server
+        self._theirs = theirs
+        self._unknown_keys = unknown_keys
+        self._passed = {key for key in unknown_keys.passed if not server.other_keys.reads(key)}
+        self._with_context = lru_cache(_CONTEXT_SIZES_KEPT)(self._new_with_context)
+        self._make = partial(_CasePlanner, server, theirs, unknown_keys)
         self._by_case: dict[Hashable, _CasePlanner] = {}
 
     def check(self) -> None:
@@ -60,11 +69,38 @@ class ServerPlanner:
             self._make(base).check()
 
     def plan(self, settings: Json, outline: Outline) -> Plan:
+        if not self._passed.isdisjoint(settings):
+            settings = _without(settings, self._passed)
+        if size := self._clients_context(settings):
+            key = size.origin.source
+            plan = self._with_context(size).plan(_without(settings, {key}), outline)
+            return plan._replace(dropped=plan.dropped | {key})
         plan = self._plan(settings, outline)
         told = [notice for notice in plan.report.notices if notice.code == THINKING_TURNED_OFF]
         if told and self.offer.stack.blocks:  # The blocks must be those of the mode that runs.
             return self._plan(settings | {"reasoning": "off"}, outline).with_notices(told)
         return plan
+
+    def _clients_context(self, settings: Json) -> Setting | None:
+        """Return the request's context size, if the server takes one and the operator set none."""
+        key = self._theirs.tool.keys.get("n_ctx")
+        if key is None or is_blank(settings.get(key)):
+            return None
+        if self.offer.resolver.resolve(settings).origin("n_ctx").layer in SET_HERE:
+            return None
+        origin = Origin("request", key)
+        try:
+            size = self.offer.stack.fields.specs["n_ctx"].validate(settings[key])
+        except Invalid as error:
+            raise ConfigError(Problem(f"{key} {error.reason}", origin, "n_ctx")) from None
+        return Setting(size, origin) if size else None
+
+    def _new_with_context(self, size: Setting) -> "ServerPlanner":
+        """The client's size takes the place of the model's own."""
+        model = self.offer.stack.model
+        layer = model.layer._replace(settings={**model.layer.settings, "n_ctx": size})
+        offer = self.offer.on(self.offer.stack._replace(model=model._replace(layer=layer)))
+        return ServerPlanner(offer, self._server, self._theirs, self._unknown_keys)
 
     def _plan(self, settings: Json, outline: Outline) -> Plan:
         resolution = self.offer.resolver.resolve(settings)
@@ -79,10 +115,14 @@ class _CasePlanner:
     """For the requests that get the same `when` blocks, and so have one `base`."""
 
     def __init__(
-        self, server: ServerKind, theirs: ServerSettings, only_known_keys: bool, base: Resolution
+        self,
+        server: ServerKind,
+        theirs: ServerSettings,
+        unknown_keys: UnknownKeys,
+        base: Resolution,
     ) -> None:
         self._server, self._theirs, self._base = server, theirs, base
-        self._only_known_keys = only_known_keys
+        self._unknown_keys = unknown_keys
         rules = {field: self._when_sent(field) for field in base.fields.specs}
         self._always_sent = frozenset(field for field, rule in rules.items() if rule == "always")
         self._never_sent = frozenset(field for field, rule in rules.items() if rule == "never")
@@ -91,6 +131,7 @@ class _CasePlanner:
             for field in theirs.hidden | _NEVER_SHOWN
             if not self._is_set_here(field) and not self._is_held_off(field)
         )
+        self._context_size = self._largest_context()
         self._usual_values = {f: base.value(f) for f in base.fields.specs if f in self._always_sent}
         tool = theirs.tool
         self._lacking = {f: tool.why_not(f) for f in base.fields.sampling if f not in tool.keys}
@@ -123,6 +164,7 @@ class _CasePlanner:
         translation = self._translate(resolution, config, sent)
         for field in thinking.FIELDS if outline.form != "chat" else ():
             translation.values.pop(field, None)
+        translation.bound_sizes()
         spelt = self._server.spell(translation, outline.form) | sifter.extra
         is_empty = config.n_predict == 0 and self._settle_empty(sifter, translation, spelt, outline)
         if translation.gaps:
@@ -145,7 +187,7 @@ class _CasePlanner:
 
     def _sift(self, settings: Json, resolution: Resolution, outline: Outline) -> KeySifter:
         sifter = KeySifter(settings, resolution, self._server)
-        sifter.sift(self._only_known_keys, has_tools=bool(outline.tools_key))
+        sifter.sift(self._unknown_keys, has_tools=bool(outline.tools_key))
         sifter.weigh_copies(outline.prompts)
         if outline.tools_key:
             sifter.weigh_tools(outline.tools_key, may_be_hidden="grammar" in self._unknown)
@@ -176,6 +218,16 @@ class _CasePlanner:
             and resolution.limits_by_field.keys().isdisjoint(GRAMMAR_SLOT)
         )
 
+    def _largest_context(self) -> int:
+        """Return the size of the server's context, or the most that it can be."""
+        largest = self._base.stack.model.context_length or LONG_WINDOW
+        size = self._base.runtime.n_ctx
+        if "n_ctx" in self._unknown or not size:
+            return largest
+        if self._base.origin("n_ctx").layer == "request":
+            return min(size, largest)
+        return size
+
     def _when_sent(self, field: str) -> Literal["always", "if asked", "never"]:
         base, spec = self._base, self._base.fields.specs[field]
         is_set_here, is_taken = self._is_set_here(field), field in self._theirs.tool.keys
@@ -188,15 +240,16 @@ class _CasePlanner:
             return "never"  # The lock holds the server's own value, which we must not clear.
         if field in base.limits_by_field:
             return "if asked" if self._is_held_off(field) else "always"
-        is_blank = spec.clearable and spec.is_off(base.value(field))
-        if is_hidden or not is_taken or (is_blank and self._server.clears_by_stand_in):
+        if is_hidden or not is_taken or self._theirs.applies_its_own:
+            return "if asked"
+        if spec.clearable and spec.is_off(base.value(field)) and self._server.clears_by_stand_in:
             return "if asked"
         return "always"
 
     def _is_set_here(self, field: str) -> bool:
-        return (
-            self._base.origin(field).layer in SET_HERE or field in self._base.fields.host_defaults
-        )
+        layer = self._base.origin(field).layer
+        # The one value of a request's in the base is its context size.
+        return layer in (*SET_HERE, "request") or field in self._base.fields.host_defaults
 
     def _is_held_off(self, field: str) -> bool:
         """Whether a limit holds `field` at the off value that the server uses anyway."""
@@ -225,7 +278,9 @@ class _CasePlanner:
         else:
             known = known | vars(resolution.runtime)
             values = {field: value for field, value in known.items() if field in sent}
-        return Translation(self._theirs.tool, resolution, values, shifts=True)
+        translation = Translation(self._theirs.tool, resolution, values, shifts=True)
+        translation.context_size = self._context_size
+        return translation
 
     def _idle(self, translation: Translation) -> dict[str, str]:
         idle = dict(self._lacking)
@@ -258,6 +313,10 @@ class _CasePlanner:
                 yield Problem(message, limit.origin, field, hint)
 
 
+def _without(settings: Json, keys: set[str]) -> Json:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
 def _with_slot(sent: frozenset[str], config: SamplingConfig, has_tools: bool) -> frozenset[str]:
     """A grammar and a schema fill one slot, so to send either is to settle both."""
     if sent.isdisjoint(GRAMMAR_SLOT):
@@ -282,4 +341,5 @@ def outgoing(call: Call, server: ServerKind) -> bytes:
     body = passed_on(call)
     if call.form == "chat" and (system := call.resolution.runtime.system_prompt):
         body = with_system_prompt(body, system)
-    return merged(server.content(call.form, body), call.plan.settings)
+    may_truncate = call.reading.may_truncate or call.resolution.runtime.context_shift
+    return merged(server.content(call.form, body, may_truncate), call.plan.settings)

@@ -1,8 +1,9 @@
 """The keys of a request that are no field of ours: which pass, and which would void a limit."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 from llmprofiles.base.errors import ConfigError, Notice, Refusal, quote
 from llmprofiles.base.origin import Origin
@@ -32,6 +33,16 @@ _TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "funct
 _READ_HERE = ("n", "n_cmpl", "profile", "api_key")  # Some clients put their key in the body.
 _NEVER_PASSED = frozenset({*FOREIGN_SAMPLERS, *FOREIGN_SPELLINGS, *NESTS, *_READ_HERE})
 _IDLE_ANYWHERE = frozenset({"stream_options", "user", "metadata", "store", "parallel_tool_calls"})
+
+
+@dataclass(frozen=True)
+class UnknownKeys:
+    """What becomes of the keys that a server is not known to read. Any might void a limit."""
+
+    left_out: Literal["always", "under a limit", "never"] = "never"
+    passed: frozenset[str] = frozenset()
+    """The operator lets these through in any case."""
+    how_to_pass: str = ""
 
 
 @lru_cache(maxsize=1024)
@@ -75,8 +86,11 @@ class KeySifter:
                 self.dropped.add(key)  # What is said to be ignored must be.
             self.notices.append(notice)
 
-    def sift(self, only_known: bool, has_tools: bool) -> None:
+    def sift(self, unknown: UnknownKeys, has_tools: bool) -> None:
         keys = self._keys
+        only_known = unknown.left_out == "always" or (
+            unknown.left_out == "under a limit" and bool(self._limits)
+        )
         for key in self._others:
             value = self._body[key]
             if key in self.dropped:
@@ -97,14 +111,22 @@ class KeySifter:
                 self.dropped.add(key)
                 if not is_blank(value):
                     self.ignore(key, "only Ollama reads it")
-            elif keys.is_all or only_known:
+            elif keys.is_all:
                 self.dropped.add(key)
-                if not is_blank(value) and not (keys.is_all and key in _IDLE_ANYWHERE):
-                    why = "has no such key" if keys.is_all else "is not known to read it"
-                    self.ignore(key, f"{self._server.tool.title} {why}")
+                if not is_blank(value) and key not in _IDLE_ANYWHERE:
+                    self.ignore(key, f"{self._server.tool.title} has no such key")
+            elif only_known:
+                self._leave_out_unknown(key, unknown.how_to_pass)
             elif self._asks(key, value):  # The server may not be of the kind that it is said to be.
-                voids = [kind.other_keys.voids.get(key, ()) for kind in SERVERS.values()]
-                self._withhold_if_limited(key, [field for fields in voids for field in fields])
+                self._withhold_if_limited(key, _voided_on_any_server(key))
+
+    def _leave_out_unknown(self, key: str, how_to_pass: str) -> None:
+        self.dropped.add(key)
+        value = self._body[key]
+        if self._asks(key, value) and self._withhold_if_limited(key, _voided_on_any_server(key)):
+            return
+        if not is_blank(value):
+            self.ignore(key, f"{self._server.tool.title} is not known to read it; {how_to_pass}")
 
     def weigh_tools(self, key: str, may_be_hidden: bool) -> None:
         """Tools bring a grammar of their own, which takes the place of any other."""
@@ -276,6 +298,10 @@ class KeySifter:
         self.notices.append(
             Notice("limited", limit.field, message, Origin("request", key), code=code)
         )
+
+
+def _voided_on_any_server(key: str) -> list[str]:
+    return [field for kind in SERVERS.values() for field in kind.other_keys.voids.get(key, ())]
 
 
 def _key_of(notice: Notice) -> str | None:

@@ -1,46 +1,39 @@
-"""Tells when an upstream's reply ran out of tokens inside its thinking. Bytes are not parsed."""
+"""Tells when an upstream's reply ran out of tokens inside its thinking."""
 
-import re
-
-from llmprofiles.core.events import Delta, End, Event, Relayed
-from llmprofiles.server.wire import Report
-from llmprofiles.settings.thinking import CUT_SHORT
-
-# Inside a JSON string every quote is escaped, so a model's text cannot match these.
-_ANSWER = re.compile(rb'"(?:content|text)": ?"(?:\\n|\s)*+[^"]|"tool_calls": ?\[\s*\{')
-_THOUGHT = re.compile(rb'"reasoning(?:_content)?": ?"[^"]')
-_LENGTH = re.compile(rb'"finish_reason": ?"length"')
-_REPORT = Report.of([CUT_SHORT])
-
-
-def ends_in_thinking(reply: bytes) -> bool:
-    return bool(_LENGTH.search(reply) and _THOUGHT.search(reply) and not _ANSWER.search(reply))
+from llmprofiles.core.content import Json
+from llmprofiles.core.events import Delta, End, Event
+from llmprofiles.settings.thinking import CUT_SHORT, thought_of
 
 
 class ThoughtWatch:
-    """For the events of one reply."""
+    """Follows the events of one reply."""
 
-    has_answered = False
-    _has_thought = False
+    def __init__(self) -> None:
+        self._has_answered = False
+        self._has_thought = False
 
     def passing(self, event: Event) -> Event:
+        """Return the event, with the notice if it ends a reply that only thought."""
         if isinstance(event, Delta):
-            self.has_answered |= bool(event.text.strip() or event.tool_calls)
+            self._has_answered |= bool(event.text.strip() or event.tool_calls)
             self._has_thought |= bool(event.thinking)
-        elif isinstance(event, Relayed):
-            self.has_answered |= bool(_ANSWER.search(event.data))
-            self._has_thought |= bool(_THOUGHT.search(event.data))
-        if self.has_answered or not self._has_thought:
-            return event
-        if isinstance(event, End) and event.finish_reason == "length":
+        if isinstance(event, End) and self._is_cut(event.finish_reason):
             return event._replace(notices=(*event.notices, CUT_SHORT))
-        if isinstance(event, Relayed) and _LENGTH.search(event.data):
-            return Relayed(b"".join(map(_with_notice, event.data.splitlines(keepends=True))))
         return event
 
+    def ends_in_thinking(self, reply: Json) -> bool:
+        """Take in a chat's whole reply or one event of it, as it is relayed."""
+        choices = reply.get("choices")
+        if self._has_answered or not isinstance(choices, list):
+            return False
+        choices = [choice for choice in choices if isinstance(choice, dict)]
+        for choice in choices:
+            message = choice.get("message") or choice.get("delta")
+            if isinstance(message, dict):
+                text = str(message.get("content") or "")
+                self._has_answered |= bool(text.strip() or message.get("tool_calls"))
+                self._has_thought |= bool(thought_of(message))
+        return any(self._is_cut(choice.get("finish_reason")) for choice in choices)
 
-def _with_notice(line: bytes) -> bytes:
-    event = line.rstrip()
-    if not (event.startswith(b"data:") and event.endswith(b"}") and _LENGTH.search(event)):
-        return line
-    return b'%b,"notices":%b}%b' % (event[:-1], _REPORT.json, line[len(event) :])
+    def _is_cut(self, finish_reason: object) -> bool:
+        return finish_reason == "length" and self._has_thought and not self._has_answered

@@ -2,15 +2,15 @@
 
 import asyncio
 import codecs
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+import logging
+from collections.abc import AsyncIterator, Awaitable, Hashable
 from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
+from typing import Any
 
-import pydantic_core
-
-from llmprofiles.base.errors import ConfigError, Notice, Refusal, quote
+from llmprofiles.base.errors import ConfigError, Notice, Refusal, printable, quote
 from llmprofiles.core.content import Form, Json, choices
-from llmprofiles.core.events import Relayed, Start
+from llmprofiles.core.events import Delta, Relayed, Start
 from llmprofiles.server.backends.backend import (
     Backend,
     Events,
@@ -20,20 +20,32 @@ from llmprofiles.server.backends.backend import (
 )
 from llmprofiles.server.backends.client import Client, parse_url
 from llmprofiles.server.backends.lookups import Lookups
-from llmprofiles.server.backends.planner import ServerPlanner, on_top_of, outgoing
+from llmprofiles.server.backends.planner import SET_HERE, ServerPlanner, on_top_of, outgoing
 from llmprofiles.server.backends.pool import FAILURES, Reply
 from llmprofiles.server.backends.relay import Relay
-from llmprofiles.server.backends.thought_watch import ThoughtWatch, ends_in_thinking
-from llmprofiles.server.backends.upstream_streams import relayed, translated
+from llmprofiles.server.backends.request_keys import UnknownKeys
+from llmprofiles.server.backends.secrets import quotes
+from llmprofiles.server.backends.thought_watch import ThoughtWatch
+from llmprofiles.server.backends.token_counter import ESTIMATED, TokenCounter
+from llmprofiles.server.backends.upstream_streams import joined, lines_of, relayed, translated
 from llmprofiles.server.calls import Call
 from llmprofiles.server.faults import busy, public_text
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.setup import UpstreamPlace
 from llmprofiles.server.timeouts import Within
+from llmprofiles.server.wire import dumps
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.thinking import CUT_SHORT
-from llmprofiles.tools.common.server import ServerSettings, not_json, read_object
+from llmprofiles.tools.common.server import (
+    EMBEDDINGS,
+    ServerSettings,
+    not_json,
+    read_json,
+    read_object,
+)
 from llmprofiles.tools.registry import SERVERS
+
+log = logging.getLogger("llmprofiles.server")
 
 _LONGEST_MODEL = 1024
 _MOST_IN_FLIGHT = 1024
@@ -47,9 +59,16 @@ class Upstream(Backend):
         url, model_defaults = parse_url(place.url, place.origin), place.model_defaults
         self.client = client = Client(url, place.key, place.timeout, server)
         self.name, self.forms = server.name, server.routes
+        self.can_truncate = server.other_keys.reads("truncate")
         self.relayed_routes = server.relayed_routes
         self._place, self._is_silent = place, False
         self._room = max(_MOST_IN_FLIGHT if place.max_queue is None else place.max_queue, 1)
+        self._unknown_keys = UnknownKeys(
+            left_out="always" if place.only_known_keys else "under a limit",
+            passed=place.pass_keys,
+            how_to_pass="--pass-key lets it through",
+        )
+        self._has_advised_on_stops = False
         self._assumed = server.assumed(fields, model_defaults)
 
         def read_settings(model: str) -> Awaitable[ServerSettings]:
@@ -122,6 +141,7 @@ class Upstream(Backend):
             running = next(iter(await self._models.get()), None)  # It runs its first.
         if theirs.by_model and model:
             theirs = await self._settings.get(key := model)
+            running = server.plain_name(model)
         elif not offer.model:
             shown = theirs.props.get("model_path") or shown  # It has one, whatever it is called.
         try:
@@ -157,57 +177,138 @@ class Upstream(Backend):
             return no_tokens()
         if server.needs_model and call.model is None:
             raise Refusal(400, "model is missing; name one, or start with --model", "model")
-        relays = call.reading.relayable and server.relayable
-        adds_usage = relays and self._place.counts_streams and not server.counts_every_stream
-        relay = Relay(call, server, adds_usage) if relays else None
-        route, data = server.routes[call.form], outgoing(relay.call if relay else call, server)
-        if not relays and (count := choices(call.body))[1] > 1:
-            raise Refusal(400, f"{count[0]}: this route gives one reply to a request", count[0])
-        return self._exchange(route, data, call.form if call.streamed else None, relay)
+        self._advise_on_stops(call)
+        if call.reading.relayable and server.relayable:
+            return _hiding_system_prompt(self._relayed(call), call)
+        key, count = choices(call.body)
+        if count > 1:
+            raise Refusal(400, f"{key}: this route gives one reply to a request", key)
+        return _hiding_system_prompt(self._translated(call), call)
 
-    async def relay(self, route: str, data: bytes) -> bytes:
-        async with aclosing(self._exchange(route, data, None, bytes)) as events:
-            return b"".join([event.data async for event in events if isinstance(event, Relayed)])
+    async def relay(self, route: str, body: Json, offer: Offer) -> bytes:
+        if route != EMBEDDINGS:
+            return dumps(await self._ask(route, body))
+        route, request = self.server.embedding_request(body, await self._runtime(body, offer))
+        return dumps(self.server.embedding_reply(body, await self._ask(route, request)))
 
-    async def _exchange(
-        self, route: str, data: bytes, stream: Form | None, relay: Callable[[bytes], bytes] | None
-    ) -> Events:
-        """`stream` is the form of a reply that is streamed. Without `relay`, it is translated."""
+    async def _ask(self, route: str, body: Json) -> Json:
+        async with self._exchange(route, dumps(body), streamed=False) as reply:
+            answer = read_object(await self._whole(reply))
+        if "error" in answer:
+            self.client.secrets.mask_reply(answer)
+        return answer
+
+    async def _runtime(self, body: Json, offer: Offer) -> dict[str, Any]:
+        """Return the runtime fields that the operator has set for the model that `body` names."""
+        theirs = await self._settings.get()
+        model = offer.asked_model(body)
+        if theirs.by_model and model and offer.goes_by_model:
+            theirs = await self._settings.get(model)
+        stack = offer.stack.without(["model"])._replace(model=theirs.model)
+        resolution = offer.on(stack).resolver.resolve({"model": model})
+        return {
+            field: resolution.value(field)
+            for field in resolution.fields.runtime
+            if resolution.origin(field).layer in SET_HERE
+        }
+
+    def _advise_on_stops(self, call: Call) -> None:
+        advice = self.server.advice_on_stops
+        if not advice or self._has_advised_on_stops or "stop" not in call.resolution.asked:
+            return
+        if call.resolution.base.origin("stop").layer not in SET_HERE:
+            self._has_advised_on_stops = True
+            log.warning("notice: %s: %s", self._place.label, advice)
+
+    async def _relayed(self, call: Call) -> Events:
+        """Give the client the upstream's own reply, since both speak one API."""
+        server = self.server
+        asks_usage = self._place.counts_streams and not server.counts_each_choice
+        relay = Relay(call, server, self.client.secrets, asks_usage)
+        data = outgoing(call._replace(body=relay.body), server)
+        streamed = call.streamed or relay.joins_a_stream
+        async with self._exchange(server.routes[call.form], data, streamed=streamed) as reply:
+            if streamed and not reply.media_type.lower().startswith("text/event-stream"):
+                message = "the upstream's reply is not a stream; is --upstream-kind right?"
+                raise Refusal(502, message)
+            headers = self.client.passed_headers(reply)
+            is_complete = False
+            try:
+                if call.streamed:
+                    yield Start(headers=headers)
+                    async for event in relayed(lines_of(self._parts(reply)), relay):
+                        yield event
+                else:
+                    whole = await self._whole_relayed(reply, relay)
+                    is_cut = isinstance(whole, dict) and relay.thought_watch.ends_in_thinking(whole)
+                    yield Start(notices=[CUT_SHORT] if is_cut else (), headers=headers)
+                    yield Relayed(dumps(whole))
+                is_complete = True
+            finally:
+                count = relay.counter.exact()
+                if is_complete and count:
+                    call.tally.tokens = (count.prompt, count.completion)
+                elif streamed:
+                    _record_estimate(call, relay.counter, data)
+
+    async def _whole_relayed(self, reply: Reply, relay: Relay) -> Json | list[Json | None]:
+        if relay.joins_a_stream:
+            return await joined(lines_of(self._parts(reply)), relay)
+        whole = read_json((await self._whole(reply)).removeprefix(codecs.BOM_UTF8))
+        if isinstance(whole, dict):
+            return relay.edit(whole) or {}
+        if isinstance(whole, list) and all(isinstance(choice, dict) for choice in whole):
+            return [relay.edit(choice) for choice in whole]  # So llama-server lists its choices.
+        raise not_json()
+
+    async def _translated(self, call: Call) -> Events:
+        """Turn the upstream's reply into events, from which the client's API writes its own."""
+        server = self.server
+        data = outgoing(call, server)
+        watch = ThoughtWatch()
+        async with self._exchange(server.routes[call.form], data, streamed=call.streamed) as reply:
+            start = Start(headers=self.client.passed_headers(reply))
+            if not call.streamed:
+                events = list(server.reader().whole(await self._whole(reply)))
+                for event in (start, *events):
+                    yield watch.passing(event)
+                return
+            counter = TokenCounter()
+            try:
+                yield start
+                async for event in translated(lines_of(self._parts(reply)), server.reader()):
+                    if isinstance(event, Delta) and event.has_text:
+                        counter.add_piece()
+                    yield watch.passing(event)
+            finally:
+                if call.tally.tokens is None:
+                    _record_estimate(call, counter, data)
+
+    @asynccontextmanager
+    async def _exchange(self, route: str, data: bytes, *, streamed: bool) -> AsyncIterator[Reply]:
+        """Send a request, and turn each failure in reading its reply into a masked error."""
         if self.in_flight >= self._room:
             raise busy("too many requests are waiting for the upstream")
-        client, server, reply = self.client, self.server, None
+        client = self.client
+        reuse = not (streamed and self.server.drops_streamed_connections)
         self.in_flight += 1
         try:
             with Within(client.timeout):
-                reuse = not (stream and server.drops_streamed_connections)
                 reply = await client.send(route, data, reuse=reuse)
-                content = b"" if stream else await client.read(reply)
-            content = _checked(content) if relay and not stream else content
-            if stream and relay and not reply.media_type.lower().startswith("text/event-stream"):
-                message = "the upstream's reply is not a stream; is --upstream-kind right?"
-                raise Refusal(502, message)
-            is_cut = relay and not stream and ends_in_thinking(content)
-            yield Start([CUT_SHORT] if is_cut else (), 0, client.passed_headers(reply))
-            if stream:
-                parts, ends = self._parts(reply), partial(server.ends_stream, stream)
-                watch = ThoughtWatch()
-                async for event in (
-                    relayed(parts, lambda data: relay(client.scrub(data)), ends)
-                    if relay
-                    else translated(parts, client.scrub, server.reader())
-                ):
-                    yield event if watch.has_answered else watch.passing(event)
-            elif relay:
-                yield Relayed(relay(content))
-            else:
-                for event in map(ThoughtWatch().passing, server.reader().whole(content)):
-                    yield event
+            try:
+                yield reply
+            except Refusal as refusal:
+                raise Refusal(refusal.status, client.secrets.mask(str(refusal))) from None
+            finally:
+                reply.connection.release()  # If it is unread, this closes its connection.
         except FAILURES as error:
             raise client.failure(error) from None
         finally:
             self.in_flight -= 1
-            if reply is not None:
-                reply.connection.release()  # If it is unread, this closes its connection.
+
+    async def _whole(self, reply: Reply) -> bytes:
+        with Within(self.client.timeout):
+            return await self.client.read(reply)
 
     async def _parts(self, reply: Reply) -> AsyncIterator[bytes]:
         while not reply.content.at_eof():
@@ -217,7 +318,7 @@ class Upstream(Backend):
 
     def _new_planner(self, offer: Offer, theirs: ServerSettings) -> ServerPlanner:
         stack = on_top_of(theirs, offer.resolver)
-        return ServerPlanner(offer.on(stack), self.server, theirs, self._place.only_known_keys)
+        return ServerPlanner(offer.on(stack), self.server, theirs, self._unknown_keys)
 
     async def _first_model(self) -> tuple[str, tuple[Notice, ...]]:
         """The model for a request that names none."""
@@ -234,13 +335,22 @@ def _replaced(asked: str, offer: Offer) -> Notice:
     return Notice("adjusted", "model", message, origin)
 
 
-def _checked(content: bytes) -> bytes:
-    """A reply that is relayed is not read, so a broken one would pass for a success."""
-    content = content.removeprefix(codecs.BOM_UTF8).strip()
+async def _hiding_system_prompt(events: Events, call: Call) -> Events:
+    """An upstream's error may quote the messages, among which is the operator's system prompt."""
     try:
-        is_whole = isinstance(pydantic_core.from_json(content, cache_strings="keys"), dict | list)
-    except ValueError:  # It also refuses half of a surrogate pair, which is valid JSON.
-        is_whole = content[:1] + content[-1:] == b"{}" and bool(read_object(content))
-    if not is_whole:
-        raise not_json()
-    return content
+        async with aclosing(events):
+            async for event in events:
+                yield event
+    except Refusal as refusal:
+        system_prompt = call.resolution.runtime.system_prompt
+        if not (system_prompt and quotes(str(refusal), system_prompt)):
+            raise
+        log.warning("%s", printable(str(refusal)))
+        message = "the upstream refused the request; its words quote the system prompt"
+        raise Refusal(refusal.status, f"{message}, so they are in the server's log") from None
+
+
+def _record_estimate(call: Call, counter: TokenCounter, request: bytes) -> None:
+    count = counter.estimate(len(request))
+    call.tally.tokens = (count.prompt, count.completion)
+    call.tally.notices = (*call.tally.notices, ESTIMATED)

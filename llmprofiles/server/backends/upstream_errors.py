@@ -5,23 +5,28 @@ from collections.abc import Mapping
 from typing import Any
 
 from llmprofiles.base.errors import Refusal, printable, without_folders
+from llmprofiles.server.backends.secrets import Secrets
 from llmprofiles.tools.common.server import ServerKind, read_object
 
 log = logging.getLogger("llmprofiles.server")
 
 _WORTH_A_WAIT = (408, 409, 429, 503, 504)
+_PROMPT_TOO_LONG = "the prompt is too long for the model's context: shorten it, or raise n_ctx"
 
 
 def refusal_for(
-    status: int, content: bytes, headers: Mapping[str, str], server: ServerKind
+    status: int, content: bytes, headers: Mapping[str, str], server: ServerKind, secrets: Secrets
 ) -> Refusal:
-    """`content` and `headers` hold no secret any more."""
+    """Return our reply to an upstream's error. `headers` hold no secret any more."""
     if status == 401:  # Its own words may quote a part of the key.
         return Refusal(502, "the upstream refused this gateway's key; check --upstream-key")
-    error = _explanation(content)
+    unmasked = _explanation(content)
+    error = secrets.mask(unmasked)
     message = f"the upstream answered {status}: {str(error.get('message', error))[:1000]}"
+    if any(sign in str(unmasked) for sign in server.signs_of_a_full_context):
+        return Refusal(400, f"{_PROMPT_TOO_LONG}; {message}", code="context_length_exceeded")
     ours = status
-    if status == 500 and any(sign in message for sign in server.signs_of_bad_input):
+    if status == 500 and any(sign in str(unmasked) for sign in server.signs_of_bad_input):
         ours = 400
     elif not 400 <= status < 500 and status != 503:
         log.warning("%s", printable(message))
@@ -53,6 +58,6 @@ def _explanation(content: bytes) -> dict[str, Any]:
     try:
         data = read_object(content)
     except Refusal:
-        return {"message": content[:200].decode(errors="replace").strip() or "no reason given"}
+        return {"message": content.decode(errors="replace").strip() or "no reason given"}
     error = data.get("error") or data.get("detail") or data
     return error if isinstance(error, dict) else {"message": error}

@@ -1,6 +1,5 @@
 """What OpenAI, and the servers that copy its API, have in common."""
 
-import re
 from collections.abc import Iterator, Mapping
 
 from llmprofiles.base.errors import Refusal, without_folders
@@ -45,7 +44,6 @@ PROMPT_ENDINGS = ("add_generation_prompt", "continue_final_message")
 """They leave out the end of the template, where it opens or closes a thought."""
 _CLIENT_KEYS = {*KEYS.values(), "max_completion_tokens", "top_logprobs"}
 _MAX_BIAS = 100
-_END_MARK = re.compile(rb'^(?:data: ?(?:\[DONE\]|\{\s*"error")|error:)', re.MULTILINE)
 
 
 class OpenAICompatible(ServerKind):
@@ -87,7 +85,7 @@ class OpenAICompatible(ServerKind):
         """For a chat. It takes the values that have no key of their own out of `translation`."""
         return translation.take_template_arguments()
 
-    def content(self, form: Form, body: Json) -> Json:
+    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
         """Servers and their releases read earlier thinking under different names."""
         turns = body.get("messages")
         if not (self.thought_keys and isinstance(turns, list) and any(map(_thought, turns))):
@@ -106,9 +104,6 @@ class OpenAICompatible(ServerKind):
         """For the openai client's `chat.completions.create`."""
         translation = task.translate_call(self.tool, (*ALWAYS, "samplers"))
         return task.finish_call(client_arguments(self.spell(translation, "chat")), translation)
-
-    def ends_stream(self, form: Form, events: bytes) -> bool:
-        return _END_MARK.search(events) is not None
 
     def reader(self) -> ReplyReader:
         return _Reader()

@@ -20,6 +20,7 @@ from llmprofiles.tools.common.translation import Translation
 LookUp = Callable[[str, Json | None], Awaitable[Json]]
 """Asks the server for a route that generates nothing: a POST with a body, or else a GET."""
 
+EMBEDDINGS = "/v1/embeddings"
 ANY_FIELD = ("*",)
 GRAMMAR_SLOT = tuple(OTHER_IN_SLOT)
 
@@ -55,6 +56,8 @@ class ServerSettings(NamedTuple):
     by_model: bool = False
     """These say nothing, since each of its models has settings of its own."""
     thought_clash: ThoughtClash | None = None
+    applies_its_own: bool = False
+    """The values in `model` run there without being sent, so a misreading changes nothing."""
 
 
 class OtherKeys(NamedTuple):
@@ -95,7 +98,7 @@ class ServerKind(ABC):
     """As `--upstream-kind` and the middleware's `kind` take it."""
     tool: Tool
     routes: Mapping[Form, str]
-    relayed_routes: tuple[str, ...] = ("/v1/embeddings",)
+    relayed_routes: tuple[str, ...] = (EMBEDDINGS,)
     """They generate nothing, and so may pass as they are."""
     unread_routes: tuple[str, ...] = ()
     """They generate from bodies that we do not read. A leading `*` stands for any prefix."""
@@ -103,10 +106,17 @@ class ServerKind(ABC):
     signs_of_bad_input: tuple[str, ...] = ()
     """Words in its answers of 500 which show that the fault is the client's."""
 
+    signs_of_a_full_context: tuple[str, ...] = ()
+    """Words in its errors which show that the prompt does not fit."""
+    advice_on_stops: str | None = None
+    """What its operator should know, if a request's stop strings replace some that it hides."""
+
     raw_budget: RawBudget | None = None
 
     can_be_upstream = True
     can_be_host = True
+    has_keys_of_its_own = False
+    """It reads keys that `other_keys` cannot list, so those pass even under a limit."""
     relayable = True
     """Its replies have the shape that goes with each form, so they can be relayed."""
     hides_settings = True
@@ -133,8 +143,8 @@ class ServerKind(ABC):
     takes_base_url = False
     """A path in its address stands for `/v1`."""
     drops_streamed_connections = False
-    counts_every_stream = False
-    """Its streams end with their token counts, whether or not a request asks for them."""
+    counts_each_choice = False
+    """It tells the tokens of each choice in a stream, asked or not, and never their total."""
     clears_by_stand_in = False
     """To clear a field there takes a value that is not free to run."""
 
@@ -156,17 +166,24 @@ class ServerKind(ABC):
         """What it knows of a model, in the keys of Ollama's `/api/show`."""
         return {}
 
-    def content(self, form: Form, body: Json) -> Json:
+    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
         """The rest of a request, from a body of `form` that holds no settings."""
         return body
 
-    def amended(self, reply: bytes) -> bytes:
-        """A whole reply, or whole events, as they are relayed."""
+    def amend(self, reply: Json) -> None:  # noqa: B027  # Few replies need it.
+        """Change a whole reply, or one event, before it is relayed."""
+
+    def embedding_request(self, body: Json, runtime: Mapping[str, Any]) -> tuple[str, Json]:
+        """Return the route and the body for OpenAI's request, under the operator's `runtime`."""
+        return EMBEDDINGS, body
+
+    def embedding_reply(self, body: Json, reply: Json) -> Json:
+        """Return its reply to `embedding_request` in OpenAI's shape."""
         return reply
 
-    def ends_stream(self, form: Form, events: bytes) -> bool:
-        """Whether these events of a relayed stream hold its end mark, or an error."""
-        return True
+    def plain_name(self, model: str) -> str:
+        """Return a model's name without the parts that make no difference to this server."""
+        return model
 
     def root_of(self, address: str) -> str:
         """An address or its path, less what each route brings itself."""
@@ -218,11 +235,16 @@ async def look_up_or_nothing(look_up: LookUp, route: str) -> Json:
         return {}
 
 
-def read_object(content: bytes) -> Json:
+def read_json(content: bytes) -> object:
+    """Return the value in a server's reply, or None if that is not JSON."""
     try:
-        data = pydantic_core.from_json(content, cache_strings="keys")
+        return pydantic_core.from_json(content, cache_strings="keys")
     except ValueError:
-        data = _read_leniently(content)
+        return _read_leniently(content)
+
+
+def read_object(content: bytes) -> Json:
+    data = read_json(content)
     if not isinstance(data, dict):
         raise not_json()
     return data

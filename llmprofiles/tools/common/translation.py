@@ -8,6 +8,7 @@ from llmprofiles.base.errors import HOSTS_OWN, Notice, quote
 from llmprofiles.core.content import Json
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.settings import chain, thinking
+from llmprofiles.settings.config import MOST_PROBS
 from llmprofiles.settings.stages import DEFAULT_ORDER, STAGES
 from llmprofiles.tools.common.tool import Tool
 
@@ -78,6 +79,12 @@ class Translation:
         for field in _WINDOWS:
             if values.get(field) == -1:
                 self._size_window(field)
+
+    def bound_sizes(self) -> None:
+        """Bound the values for which a server sets memory aside, however large they are."""
+        for field in _WINDOWS:
+            self._bound(field, self.context_size, "the context has no more tokens")
+        self._bound("n_probs", MOST_PROBS, "no more are reported")
 
     def notices(self, *, placed: bool) -> list[Notice]:
         """`placed` also says where each value was set."""
@@ -169,6 +176,13 @@ class Translation:
             self.gap(
                 "reasoning_effort", f"{tool.title} has no {effort}, so {level} is used instead"
             )
+
+    def _bound(self, field: str, most: int, reason: str) -> None:
+        value = self.values.get(field, 0)
+        if value > most and field in self.tool.keys and field not in self.tool.ranges:
+            self.values[field] = self.replaced[field] = most
+            message = f"{field} {value} is sent as {most}, since {reason}"
+            self._resized.append(Notice(kind="adjusted", field=field, message=message))
 
     def _size_window(self, field: str) -> None:
         """Spell "the whole context" as a number, since -1 is refused or read as off."""

@@ -27,6 +27,7 @@ _MAY_HIDE = (
     *("n_predict", "stop", "logit_bias", "grammar", "json_schema"),
     *("dry_sequence_breakers", "adaptive_target", "adaptive_decay"),
     *thinking.FIELDS,
+    *("n_keep", "cache_prompt"),
 )
 """What a flag can set without `/props` showing it."""
 
@@ -37,10 +38,7 @@ def detect(source: Source) -> bool:
 
 def read(source: Source) -> Layer:
     preset = Preset(_printer(source.fields), source, form=True)
-    hidden = _add(preset, source.table)
-    if _hides_n_keep(preset, source):
-        hidden += ("n_keep",)
-    if hidden:
+    if hidden := _add(preset, source.table):
         message = f"{preset.origin.short} does not show these, so add any that the server sets"
         preset.notice("info", None, f"{message}: {', '.join(hidden)}", preset.origin)
     for entry in entries(source.table):
@@ -58,14 +56,7 @@ def unshown_fields(source: Source) -> set[str]:
         # A sampler that a server does not list is one that it lacks, and so is known to be off.
         if field not in shown and spec.stage is None:
             unshown.add(field)
-    if _hides_n_keep(preset, source):
-        unshown.add("n_keep")
     return unshown
-
-
-def _hides_n_keep(preset: Preset, source: Source) -> bool:
-    """Tell whether `n_keep` is the 0 that llama-server shows whatever `--keep` was."""
-    return "provenance" not in source.table and preset.value("n_keep") == 0
 
 
 def upstream_layer(props: Mapping[str, Any], fields: FieldTable) -> tuple[Layer, tuple[str, ...]]:
@@ -103,6 +94,8 @@ def _add(preset: Preset, props: Mapping[str, Any]) -> tuple[str, ...]:
         preset.settings["samplers"] = Setting(tuple(dict.fromkeys(("penalties", *stages))), origin)
     if preset.value("n_predict") == -1 and not ours:
         shown.discard("n_predict")  # It reads -1 whatever `-n` was.
+    if preset.value("n_keep") == 0 and not ours:
+        shown.discard("n_keep")  # It reads 0 whatever `--keep` was.
     return tuple(field for field in _MAY_HIDE if field not in shown)
 
 

@@ -1,7 +1,6 @@
 """Requests to llama-server, and what its `/props` tells."""
 
 import os
-import re
 from typing import Any
 from urllib.parse import urlencode
 
@@ -49,7 +48,6 @@ _BINDS_THINKING = ThoughtClash(
     "llama-server binds the thinking with a grammar too",
     (*GRAMMAR_SLOT, "reasoning_budget"),
 )
-_LAST_EVENT = re.compile(rb'"stop": ?true')
 
 
 class LlamaServer(OpenAICompatible):
@@ -87,8 +85,12 @@ class LlamaServer(OpenAICompatible):
         *("Failed to parse messages", "Failed to parse tools", "json.exception.type_error"),
         *("Invalid tool_choice", "input is not supported"),
     )
+    advice_on_stops = (
+        "a request's stop strings replace any that llama-server was given with -r, which cannot be "
+        "read from here; if it has some, set them here as stop, which a request only adds to"
+    )
     raw_budget = RawBudget("reasoning_budget_start_tag", "reasoning_budget_tokens")
-    counts_every_stream = drops_streamed_connections = clears_by_stand_in = loads_when_asked = True
+    counts_each_choice = drops_streamed_connections = clears_by_stand_in = loads_when_asked = True
     runs_its_own_model = True
 
     def spell(self, translation: Translation, form: Form) -> Json:
@@ -109,7 +111,7 @@ class LlamaServer(OpenAICompatible):
             body["grammar"] = body["grammar"] or _ANY_TEXT
         return body
 
-    def content(self, form: Form, body: Json) -> Json:
+    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
         is_named = isinstance(choice := body.get("tool_choice"), dict) and "function" in choice
         return super().content(form, with_chosen_tool(body) if is_named else body)
 
@@ -134,11 +136,6 @@ class LlamaServer(OpenAICompatible):
         if body["n_predict"] > 0:
             body["max_tokens"] = body.pop("n_predict")
         return task.finish_call(client_arguments(body), translation)
-
-    def ends_stream(self, form: Form, events: bytes) -> bool:
-        return super().ends_stream(form, events) or bool(
-            form == "native" and _LAST_EVENT.search(events)
-        )
 
     async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any]:
         text = (await look_up("/apply-template", chat)).get("prompt")
@@ -179,9 +176,33 @@ class LlamaServer(OpenAICompatible):
         template, path = props.get("chat_template"), props.get("model_path")
         repeated = {"model_path": os.path.basename(path)} if isinstance(path, str) else {}
         repeated |= {key: props[key] for key in ("total_slots", "modalities") if key in props}
-        info = ModelInfo(layer, chat_template=template if isinstance(template, str) else None)
+        listing = await look_up_or_nothing(look_up, "/v1/models")
+        info = ModelInfo(
+            layer=layer,
+            chat_template=template if isinstance(template, str) else None,
+            names=_names(props, listing, model),
+        )
         unknown = frozenset({*hidden, *({"n_ctx"} - layer.settings.keys())})
         tool = with_template(TOOL, info.chat_template) if info.chat_template else TOOL
         clash = _BINDS_THINKING if tool.thinks else None
         unknown -= TOOL.keys.keys() - tool.keys.keys()
-        return ServerSettings(tool, info, unknown, repeated, thought_clash=clash)
+        return ServerSettings(
+            tool=tool,
+            model=info,
+            hidden=unknown,
+            props=repeated,
+            thought_clash=clash,
+            applies_its_own=model_defaults,
+        )
+
+
+def _names(props: Json, listing: Json, asked: str) -> tuple[str, ...]:
+    """Return the file of the model that `props` describes, and each alias that it is served as."""
+    names = [props.get("model_path"), props.get("model_alias")]
+    entries = listing.get("data")
+    for entry in entries if isinstance(entries, list) else ():
+        if isinstance(entry, dict):
+            listed = [entry.get("id"), *(entry.get("aliases") or ())]
+            if (asked or props.get("model_alias")) in listed:
+                names += listed
+    return tuple(dict.fromkeys(name for name in names if isinstance(name, str)))

@@ -107,16 +107,14 @@ def stored_layer(name: str, parts: Mapping[str, Path], fields: FieldTable) -> La
             for key, value in stored.items() if isinstance(stored, dict) else ():
                 if field := _NAMES.get(key) or _RETIRED.get(key):
                     preset.take(field, Entry(key, value, origin, origin))
+    if "system" in parts:
+        text = read_file(parts["system"], "system prompt of the model").content
+        preset.take("system_prompt", Entry("system", text, preset.origin, preset.origin))
     _read_no_limit(preset)
     preset.forgive()
-    for kind, what in {
-        "system": "system prompt",
-        "adapter": "adapter",
-        "messages": "turns",
-    }.items():
-        if kind in parts:
-            message = f"the {what} in the Modelfile of {printable(name)} will not be used"
-            preset.notice("unsupported", "model", message, preset.origin)
+    if "messages" in parts:
+        message = f"the turns in the Modelfile of {printable(name)} will not be used"
+        preset.notice("unsupported", "model", message, preset.origin)
     return preset.build()
 
 

@@ -17,7 +17,7 @@ test: .venv/dev.stamp
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 quick: .venv/dev.stamp
-	QUICK=1 $(BIN)/pytest -rfE --numprocesses auto --dist worksteal $(ARGS)
+	$(BIN)/pytest -m "not (model or peer or browser or slow)" -rfE --numprocesses auto --dist worksteal $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

@@ -14,9 +14,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # For the tests
 
 from llmprofiles.audit.first_token import ERROR_RATE
 from llmprofiles.audit.run import audit
-from llmprofiles.base.http import Client
 from llmprofiles.cli.audit_view import print_report
 from llmprofiles.models.fetch import fetch_model
+from llmprofiles.upstream.client import BlockingClient
 from tests.audit import real_servers as real
 from tests.audit.toy_server import Toy
 from tests.conftest import TEST_MODEL
@@ -28,7 +28,7 @@ TRIALS = 20
 def rows(urls):
     for kind, url in urls.items():
         print(f"What {kind} honours")
-        report = audit(Client(url))
+        report = audit(BlockingClient(url))
         print_report(report, None, all_evidence=False)
         found = report.to_dict()
         for route in (route for server, route in real.IGNORES if server == kind):
@@ -45,7 +45,7 @@ def gateway(urls):
     print("Behind llmprof serve")
     for kind, url in urls.items():
         with serve("--upstream", url, "--upstream-kind", kind) as server:
-            report = audit(Client(server.url)).to_dict()
+            report = audit(BlockingClient(server.url)).to_dict()
         for route, findings in report["routes"].items():
             counts = Counter(finding["verdict"] for finding in findings.values())
             silent = real.unreported(findings)
@@ -61,7 +61,7 @@ def trials(urls):
     for seed in range(TRIALS):
         dropped = real.random_names(seed)
         with real.dropping(dropped, urls["llama.cpp"], replies) as url:
-            findings = audit(Client(url), ["chat"]).to_dict()["routes"]["chat"]
+            findings = audit(BlockingClient(url), ["chat"]).to_dict()["routes"]["chat"]
         found, mistakes = real.verdicts(findings), real.mistakes(dropped, findings)
         counts.update(found[name] for name in real.KEY_OF)
         wrong += len(mistakes)
@@ -79,7 +79,7 @@ def noise(urls):
         for seed in range(2 * TRIALS):
             dropped = real.random_names(seed)
             with Toy(dropped, noise=level, seed=seed).running() as url:
-                findings = audit(Client(url), ["chat"]).to_dict()["routes"]["chat"]
+                findings = audit(BlockingClient(url), ["chat"]).to_dict()["routes"]["chat"]
             decided += sum(real.verdicts(findings)[n] != "inconclusive" for n in real.KEY_OF)
             wrong += len(real.mistakes(dropped, findings))
         figure = f"{wrong} false of {decided} decided, of {2 * TRIALS * len(real.KEY_OF)}"

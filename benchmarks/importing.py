@@ -11,7 +11,7 @@ from pathlib import Path
 from _report import finish, ratio
 
 from llmprofiles.settings.fields import fields_of
-from llmprofiles.tools import detection
+from llmprofiles.sources import detection
 
 USUAL = 100
 

@@ -10,9 +10,9 @@ with atheris.instrument_imports(include=["llmprofiles.parsing", "llmprofiles.too
     from llmprofiles.base.errors import ConfigError
     from llmprofiles.parsing.text import decode
     from llmprofiles.settings.fields import fields_of
-    from llmprofiles.tools import detection
+    from llmprofiles.sources import detection
+    from llmprofiles.sources.detection import FORMATS
     from llmprofiles.tools.common.source import Source
-    from llmprofiles.tools.registry import FORMATS
 
 
 def check(data: bytes, name: str, format: str | None, folder: Path) -> None:

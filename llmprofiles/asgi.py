@@ -16,8 +16,9 @@ except ModuleNotFoundError as error:
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llmprofiles.base.errors import ConfigError, Error, Problem, Refusal, check_choice, quote
+from llmprofiles.base.errors import ConfigError, Error, HTTPError, Problem, check_choice, quote
 from llmprofiles.base.variables import PREFIX
+from llmprofiles.parsing.request import request_reader
 from llmprofiles.resolver import Resolver
 from llmprofiles.server import bodies, host_replies, reload, views, wire
 from llmprofiles.server.apis.api import TranslatedApi
@@ -37,7 +38,6 @@ from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.flags import mapping_layer
-from llmprofiles.sources.request import request_reader
 from llmprofiles.sources.stack import Name, Profiles, load_stack
 from llmprofiles.tools.registry import SERVERS
 
@@ -145,7 +145,7 @@ class SamplingMiddleware:
         if route == "unresolved":
             message = f"{quote(scope['path'])} would generate outside this server's limits"
             hint = f"use /v1/chat/completions or /v1/completions; {how_to_list(scope['path'])}"
-            raise Refusal(404, f"{message}; {hint}")
+            raise HTTPError(404, f"{message}; {hint}")
         if route == "props":
             query = dict(parse_qsl(scope.get("query_string", b"").decode("latin-1")))
             picks = {key: query[key] for key in ("profile", "model") if key in query}

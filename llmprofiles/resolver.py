@@ -2,23 +2,30 @@
 
 from collections.abc import Collection, Mapping
 from functools import partial
-from typing import Any, Generic, Literal, Self, cast
+from typing import Any, Generic, Literal, Self
 
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.core.cases import Cases
-from llmprofiles.core.conditions import Condition, may_hold_together
-from llmprofiles.core.fold import Outside
-from llmprofiles.core.layer import Layer
+from llmprofiles.core.blocks import Blocks
+from llmprofiles.core.conditions import Condition
 from llmprofiles.core.props import Shape, build_props
 from llmprofiles.core.resolution import CallArguments, Config, Resolution
-from llmprofiles.core.stack import Stack, applied_once
-from llmprofiles.models.reference import show_model
-from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, changed
-from llmprofiles.settings.fields import OTHER_IN_SLOT, fields_of
+from llmprofiles.core.stack import Stack
+from llmprofiles.parsing.request import resolve_request
+from llmprofiles.settings.config import RuntimeConfig, SamplingConfig
+from llmprofiles.settings.fields import fields_of
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.flags import mapping_layer
-from llmprofiles.sources.request import request_reader
 from llmprofiles.sources.stack import Name, Profiles, load_stack
+
+
+class ExportableResolution(Resolution[Config]):
+    """A resolution that can spell itself for another tool. Programs know it as `Resolution`."""
+
+    def export(self, target: str) -> CallArguments:
+        """Return the settings as the Python call of `target` takes them. Raises `ConfigError`."""
+        from llmprofiles.tools.registry import call_arguments
+
+        return call_arguments(self, target)
 
 
 class Resolver(Generic[Config]):
@@ -26,14 +33,9 @@ class Resolver(Generic[Config]):
 
     def __init__(self, stack: Stack) -> None:
         """Programs use `Resolver.load`."""
-        # A server joins profiles that were loaded apart, and these may share a base.
-        stack = stack._replace(profiles=tuple(applied_once(stack.profiles)))
-        self.stack = stack
-        self._cases = Cases(stack, Outside(show_model, _export))
-        self._has_blocks = bool(stack.blocks)
-        self._fold = self._cases.pick()
-        self._reader = request_reader(stack.fields)
-        self._base = Resolution(cast(Config, self._fold.config), self._fold, Layer(), {})
+        self._blocks = Blocks(stack)
+        self.stack = self._blocks.stack
+        self._base = self._exportable(self._blocks.base)
 
     @classmethod
     def load(
@@ -61,36 +63,21 @@ class Resolver(Generic[Config]):
 
     @property
     def runtime(self) -> RuntimeConfig:
-        return self._fold.runtime
+        return self._base.runtime
 
-    def resolve(self, request: Mapping[str, Any] | None = None) -> Resolution[Config]:
+    def resolve(self, request: Mapping[str, Any] | None = None) -> ExportableResolution[Config]:
         """Put a request's body on top, within the limits. Raises `ConfigError`; does no I/O."""
         if request is None:
             return self._base
-        layer, fold = self._reader.layer(request), self._fold
-        changes = {field: setting.value for field, setting in layer.settings.items()}
-        if self._has_blocks:
-            fold = self._cases.pick(request.get("model"), changes.get("reasoning"))
-        base: Config = fold.config  # type: ignore[assignment]
-        policy = fold.policy
-        if layer.template_arguments:
-            layer = policy.hold_template_arguments(layer)
-        if changes.get("stop"):
-            changes["stop"] = tuple(dict.fromkeys(base.stop + changes["stop"]))
-        breaches = policy.hold_request(layer.settings, changes, base) if policy.limits else {}
-        for field, other in OTHER_IN_SLOT.items():
-            if changes.get(field) is not None:
-                changes[other] = None
-        return Resolution(changed(base, changes), fold, layer, breaches)
+        return self._exportable(resolve_request(self._blocks, request))
 
-    def assuming(self, block: Collection[Condition]) -> Resolution[Config]:
-        """What a request that sets nothing gets if just these conditions hold."""
-        fold = self._cases.assuming(block)
-        return Resolution(cast(Config, fold.config), fold, Layer(), {})
+    def assuming(self, block: Collection[Condition]) -> ExportableResolution[Config]:
+        """Return what a request that sets nothing gets if just these conditions hold."""
+        return self._exportable(self._blocks.under(block))
 
     def cases(self) -> list[Resolution[Config]]:
-        """The plain result, and one for each block that can apply. Checks at the start use them."""
-        return [self._base, *map(self.assuming, filter(may_hold_together, self.stack.blocks))]
+        """Return the plain result, and one for each block that can apply."""
+        return [self._exportable(base) for base in self._blocks.every_base()]
 
     def props(self, shape: Shape = "current", *, folders: bool = True) -> dict[str, Any]:
         """The `/props` JSON: what a request that sets nothing gets."""
@@ -102,8 +89,5 @@ class Resolver(Generic[Config]):
 
         return schemas.published(name, self.stack.fields)
 
-
-def _export(resolution: Resolution, target: str) -> CallArguments:
-    from llmprofiles.tools.registry import call_arguments
-
-    return call_arguments(resolution, target)
+    def _exportable(self, resolution: Resolution) -> ExportableResolution[Config]:
+        return ExportableResolution.of(resolution)  # type: ignore[arg-type]

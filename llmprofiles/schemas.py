@@ -182,6 +182,7 @@ def resolve_schema(fields: FieldTable) -> Schema:
         "kind": {"enum": list(get_args(NoticeKind))},
         "field": NAME,
         "message": TEXT,
+        "code": NAME,
     }
     stage = {"enum": [*STAGES, *PLAIN_PICKS]}
     parts = {

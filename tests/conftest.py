@@ -16,10 +16,12 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
-from llmprofiles import cli
+from llmprofiles import Notice, Problem, cli
+from llmprofiles.cli import output
 
 ROOT = Path(__file__).resolve().parent.parent
 LLMPROF = str(Path(sys.executable).with_name("llmprof"))
+pytest_plugins = ["tests.presets"]
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 settings.register_profile(
@@ -36,14 +38,30 @@ for _name in [name for name in os.environ if name.upper().startswith("LLMPROF_")
 os.environ["OLLAMA_MODELS"] = os.devnull  # No name in a test may find a model of the user's.
 
 
-def leave_out_if_quick():
-    if os.environ.get("QUICK"):
-        pytest.skip("a quick run needs no model, peer or browser")
+MARKER_OF_FIXTURE = {"model": "model", "model_f32": "model", "browser": "browser"}
+MARKER_OF_PROGRAM = {"llama-server": "peer", "ollama": "peer", "chromium": "browser"}
+_markers_of_this_test = set()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark the tests that ask for the model or the browser by a fixture."""
+    for item in items:
+        for fixture in MARKER_OF_FIXTURE.keys() & set(item.fixturenames):
+            item.add_marker(MARKER_OF_FIXTURE[fixture])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    _markers_of_this_test.clear()
+    _markers_of_this_test.update(marker.name for marker in item.iter_markers())
 
 
 def require(program):
     """The path of a peer program. Without it, the test is left out, except in CI."""
-    leave_out_if_quick()
+    marker = MARKER_OF_PROGRAM.get(program)
+    if marker and "PYTEST_CURRENT_TEST" in os.environ and marker not in _markers_of_this_test:
+        pytest.fail(f"this test runs {program}, so it needs @pytest.mark.{marker}")
     search = os.pathsep.join([str(ROOT / ".peers" / "bin"), os.environ["PATH"]])
     if found := shutil.which(program, path=search):
         return found
@@ -68,14 +86,14 @@ def http_json(url, body=None, timeout=120):
 @contextmanager
 def running(command, ready_url, *, env=None, log=None, cwd=None):
     """Run a server until the block ends. It is ready when `ready_url` answers 200."""
-    with open(log or os.devnull, "wb") as output:
+    with open(log or os.devnull, "wb") as log_file:
         process = subprocess.Popen(
             list(map(str, command)),
             env=os.environ | (env or {}),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
+            stdout=log_file,
+            stderr=log_file,
         )
     try:
         deadline = time.monotonic() + 120
@@ -140,7 +158,6 @@ def model():
     """The test model as Q8_0."""
     from llmprofiles.models.fetch import fetch_model
 
-    leave_out_if_quick()
     return fetch_model(TEST_MODEL)
 
 
@@ -148,7 +165,6 @@ def model():
 def model_f32():
     from llmprofiles.models.fetch import fetch_model
 
-    leave_out_if_quick()
     return fetch_model(f"{TEST_MODEL}:F32")
 
 
@@ -174,13 +190,24 @@ def write(folder):
 
 
 @pytest.fixture
-def llmprof(folder):
-    """Run the command in this process. The result has `exit_code`, `stdout` and `stderr`."""
+def llmprof(folder, monkeypatch):
+    """Run the command in this process.
+
+    The result has `exit_code`, `stdout` and `stderr`. It also has what was printed as data: the
+    `problems` of a `ConfigError`, the `notices`, and the `codes` of those and of any other error.
+    """
+    printed = []
+    monkeypatch.setattr(output, "on_printed", printed.append)
 
     def llmprof(*args, env=None, input=None):
-        return CliRunner().invoke(
+        printed.clear()
+        result = CliRunner().invoke(
             cli.llmprof, list(map(str, args)), input, env, False, prog_name="llmprof"
         )
+        result.problems = [entry for entry in printed if isinstance(entry, Problem)]
+        result.notices = [entry for entry in printed if isinstance(entry, Notice)]
+        result.codes = [getattr(entry, "code", None) for entry in printed]
+        return result
 
     return llmprof
 

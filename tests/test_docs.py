@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import slot_of
 from llmprofiles.settings.config import DEFAULT_MODEL
+from llmprofiles.settings.model_ref import ModelRef
 from tests.conftest import ROOT, TEST_MODEL
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -10,7 +10,7 @@ import zipfile
 import pytest
 
 import llmprofiles
-from tests.conftest import ROOT, free_port, http_json, leave_out_if_quick, running
+from tests.conftest import ROOT, free_port, http_json, running
 
 HEAVY = {
     *("aiohttp", "gguf", "huggingface_hub", "jinja2", "jsonschema", "llama_cpp", "numpy"),
@@ -69,8 +69,8 @@ def test_a_wheel_carries_its_data_and_works_from_another_folder(folder, wheel_en
     assert llmprof("schema") == (ROOT / "schemas/profile.schema.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_hosts_outside_the_checkout_run_and_type_check(folder, wheel_env):
-    leave_out_if_quick()
     sources = (ROOT / "examples/own_server.py", ROOT / "tests/library/flask_app.py")
     apps = [shutil.copy(source, folder) for source in sources]
     check = [sys.executable, "-m", "mypy", "--strict", *apps]
@@ -89,8 +89,8 @@ def test_hosts_outside_the_checkout_run_and_type_check(folder, wheel_env):
             assert (params["temperature"], params["top_k"]) == (0.1, 40)
 
 
+@pytest.mark.slow
 def test_the_readmes_line_for_a_git_url_installs_the_extra(folder):
-    leave_out_if_quick()
     line = re.search(r"pip install '(.+ @ git\+)URL'", (ROOT / "README.md").read_text())[1]
     for name in ("llmprofiles", "profiles", "schemas"):
         shutil.copytree(ROOT / name, folder / "repo" / name)

@@ -8,8 +8,8 @@ from typing import Any
 from llmprofiles.audit.apis import Answer, Api
 from llmprofiles.audit.findings import Undecided
 from llmprofiles.audit.server import Identity, Server
-from llmprofiles.base.errors import printable, quote
-from llmprofiles.base.http import NOTICES_HEADER, Reply
+from llmprofiles.base.errors import NOTICES_HEADER, printable, quote
+from llmprofiles.upstream.client import Reply
 
 PROMPT = "Make up an odd story of four sentences. Start with any word you like."
 """Open, so that draws differ from the first token on. Short, in case a cap is ignored."""

@@ -13,7 +13,7 @@ from llmprofiles.audit.greedy import Comparisons, Greedy, Unsteady, find_greedy
 from llmprofiles.audit.route import Route
 from llmprofiles.audit.server import Server
 from llmprofiles.base.errors import EngineError
-from llmprofiles.base.http import Client
+from llmprofiles.upstream.client import BlockingClient
 
 MOST_PER_ROUTE = 60
 _LAST_CONTROL = 2
@@ -26,7 +26,7 @@ def most_requests(apis: Sequence[str], limit: int | None) -> int:
 
 
 def audit(
-    client: Client,
+    client: BlockingClient,
     apis: Sequence[str] = tuple(APIS),
     *,
     model: str | None = None,

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from llmprofiles.audit.findings import Undecided
-from llmprofiles.base.errors import ConfigError, Problem, Refusal, quote
-from llmprofiles.base.http import Client, HttpError, Reply
+from llmprofiles.base.errors import ConfigError, HTTPError, Problem, quote
 from llmprofiles.core.content import Json
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.registry import SERVERS
+from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed
 
 OURS = "llmprofiles"
 _KIND_OF_OWNER = {"llamacpp": "llama.cpp", "vllm": "vllm", OURS: OURS}
@@ -28,7 +28,7 @@ class Identity(NamedTuple):
 
 class Server:
     def __init__(
-        self, client: Client, key: str | None, most: int, on_sent: Callable[[], None]
+        self, client: BlockingClient, key: str | None, most: int, on_sent: Callable[[], None]
     ) -> None:
         self.client, self.key, self.on_sent = client, key, on_sent
         self.most, self.sent = most, 0
@@ -58,7 +58,7 @@ class Server:
 
         try:
             told = asyncio.run(reader.read_settings(look_up, model or "", fields_of(), True))
-        except Refusal:
+        except HTTPError:
             return Identity(kind, model, None, {})
         stated = {
             field: value
@@ -83,7 +83,7 @@ class Server:
                 found = reply.body if reply.status == 200 else None
             except Undecided:
                 found = None
-            except HttpError as error:
+            except RequestFailed as error:
                 if error.status in (None, 401, 429):
                     raise
                 found = None

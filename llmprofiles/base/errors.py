@@ -12,11 +12,11 @@ NoticeKind = Literal[
     "limited", "no_effect", "unknown_key", "conflict", "unsupported", "adjusted", "unset", "info"
 ]
 
-ProblemCode = Literal["invalid", "too_large", "over_limit"]
-"""Wrong in itself, past a size that we read, or refused by one of the operator's limits."""
-
 LOSSES = ("unsupported", "unknown_key")
 """The kinds of notice which mean that a setting was left out. `--strict` refuses them."""
+
+NOTICES_HEADER = "LLMProf-Notices"
+"""In this header our server tells what it did not apply as asked."""
 
 HOSTS_OWN = "hosts_own"
 """The code of a notice that an engine or a tool does not apply a field which a host added."""
@@ -40,7 +40,8 @@ class Problem(NamedTuple):
     origin: Origin | None = None
     field: str | None = None
     hint: str | None = None
-    code: ProblemCode = "invalid"
+    code: str = "invalid"
+    """It names the cause. A bad value is `invalid`, `too_large` or `over_limit`."""
 
     def __str__(self) -> str:
         # A request's key needs no second mention when the message starts with it.
@@ -65,7 +66,7 @@ class Notice(NamedTuple):
     """The cause, where `kind` alone does not tell it."""
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": self.kind, "field": self.field, "message": self.message}
+        return {"kind": self.kind, "field": self.field, "message": self.message, "code": self.code}
 
     def as_problem(self) -> Problem:
         """For output that shows the place and the hint apart from the message."""
@@ -93,8 +94,16 @@ class ConfigError(Error, ValueError):
 class EngineError(Error):
     """The input was valid, but a download, the engine or a server failed."""
 
+    def __init__(self, message: str, code: str = "failed") -> None:
+        """`code` names the cause."""
+        super().__init__(message, code)
+        self.code = code
 
-class Refusal(Error):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class HTTPError(Error):
     """A request that gets the HTTP `status` in place of an answer."""
 
     def __init__(

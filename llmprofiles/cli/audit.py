@@ -9,7 +9,6 @@ from llmprofiles.audit.apis import APIS, CAP_KEYS, root_url
 from llmprofiles.audit.findings import PROBED
 from llmprofiles.audit.run import MOST_PER_ROUTE, audit, most_requests
 from llmprofiles.base.errors import ConfigError, Error, Notice, Problem, did_you_mean, quote
-from llmprofiles.base.http import Client
 from llmprofiles.base.origin import Origin
 from llmprofiles.cli.audit_view import Progress, print_report
 from llmprofiles.cli.commands import format_option
@@ -22,6 +21,7 @@ from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.upstream.client import BlockingClient
 
 
 @click.command("audit", cls=NoticingCommand)
@@ -72,7 +72,7 @@ def command(
     """
     required = list(dict.fromkeys([*map(_field, require), *_set_by(profiles)]))
     key = read_key(key_env)
-    client = Client(root_url(url), key, key_variable=key_place(key_env))
+    client = BlockingClient(root_url(url), key, key_variable=key_place(key_env))
     chosen = tuple(dict.fromkeys(apis or APIS))
     most = most_requests(chosen, max_requests)
     print(f"Sending at most {most} short requests to {client.url}", file=sys.stderr)

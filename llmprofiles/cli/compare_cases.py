@@ -8,10 +8,6 @@ from typing import NamedTuple
 
 from llmprofiles.base.errors import ConfigError, Error, Notice, Problem
 from llmprofiles.base.files import write_atomically
-from llmprofiles.cases.answerer import Job
-from llmprofiles.cases.ranking import Ranking
-from llmprofiles.cases.results_file import Row
-from llmprofiles.cases.trial import Trial
 from llmprofiles.cli import ranking_view
 from llmprofiles.cli.case_options import CaseOptions
 from llmprofiles.cli.inputs import Inputs
@@ -24,6 +20,10 @@ from llmprofiles.cli.trial_progress import Failures, follow
 from llmprofiles.cli.trial_setup import open_trial
 from llmprofiles.core.differences import differing_fields
 from llmprofiles.engine.bounds import COMPARED_LENGTH
+from llmprofiles.evals.answerer import Job
+from llmprofiles.evals.ranking import Ranking
+from llmprofiles.evals.results_file import Row
+from llmprofiles.evals.trial import Trial
 
 
 class Outputs(NamedTuple):

@@ -16,18 +16,18 @@ from llmprofiles.core.differences import (
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.table import inner
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.settings.model_ref import ModelRef
+from llmprofiles.sources import detection
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.limit_rules import RULES, add_limit
 from llmprofiles.sources.profiles import LIVE_FORMAT, live_source, locate_profile, read_any
 from llmprofiles.sources.search import Address, is_url, split_address
 from llmprofiles.sources.stack import load_stack
-from llmprofiles.tools import detection
 from llmprofiles.tools.common.source import Source
 from llmprofiles.tools.llama_cpp.read_props import unshown_fields
 

@@ -12,8 +12,8 @@ from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.writing import emit, is_stdout, output_options, refuse_to_replace
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.resolver import Resolver
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.sources import environment_writer, profile_writer
 from llmprofiles.tools import registry
 from llmprofiles.tools.common.export import ExportTask, Target

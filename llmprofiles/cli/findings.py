@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
 from llmprofiles.base.origin import Origin, Span
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.core.cases import NO_MODEL
+from llmprofiles.core.blocks import NO_MODEL
 from llmprofiles.core.conditions import Condition, last_part, may_hold_together, possible_modes
 from llmprofiles.core.fold import origins_in
 from llmprofiles.core.layer import Layer, Setting
@@ -23,11 +23,11 @@ from llmprofiles.parsing.json_file import load_json
 from llmprofiles.parsing.text import read_file, shown_path
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.sources import detection
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.other_programs import is_our_servers
 from llmprofiles.sources.profiles import profile_layers
 from llmprofiles.sources.search import SUFFIXES, split_address
-from llmprofiles.tools import detection
 from llmprofiles.tools.common.file_names import WORTH_CHECKING
 
 Severity = Literal["error", "warning", "note"]

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,10 @@ from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices, wants_colour
 from llmprofiles.cli.prompts import GivenPrompt
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import FIXED_AT_LOAD, flag_of
+from llmprofiles.settings.model_ref import ModelRef
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Generation, Runner
@@ -51,7 +51,7 @@ def resolve_all(variants: dict[str, Inputs], request: Any) -> dict[str, Resoluti
     }
 
 
-def check_one_model(found: list[Resolution], fields: Iterable[str] = FIXED_AT_LOAD) -> None:
+def check_one_model(found: Sequence[Resolution], fields: Iterable[str] = FIXED_AT_LOAD) -> None:
     for field in fields:
         if other := next((r for r in found if r.value(field) != found[0].value(field)), None):
             message = f"{field} differs between the configs, but the model is loaded once"

@@ -14,18 +14,18 @@ from llmprofiles.cli.server_key import key_env_option, key_place, read_key
 from llmprofiles.cli.writing import emit, is_stdout, output_options
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.parsing.text import read_argument
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.settings.model_ref import ModelRef
+from llmprofiles.sources import detection
+from llmprofiles.sources.detection import FORMATS
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.profile_file import Profile
 from llmprofiles.sources.profile_writer import profile_text
 from llmprofiles.sources.profiles import LIVE_FORMAT, live_source, locate_profile, read_any
 from llmprofiles.sources.search import Address, is_url, same_file, split_address
-from llmprofiles.tools import detection
 from llmprofiles.tools.common.source import Source
-from llmprofiles.tools.registry import FORMATS
 
 
 @click.command("import", cls=NoticingCommand)

@@ -27,6 +27,10 @@ _EXCERPT_WIDTH = 100
 _MOST_PROBLEMS = 50
 
 
+def on_printed(entry: Notice | Problem | Error) -> None:
+    """Receive each notice and error as data. Tests replace this, to go by codes and not words."""
+
+
 def wants_colour(stream: TextIO) -> bool:
     return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
@@ -62,16 +66,19 @@ def print_json(data: object) -> None:
 def print_notices(notices: Iterable[Notice]) -> None:
     sys.stdout.flush()
     for notice in notices:
+        on_printed(notice)
         label = paint("notice:", "notice", sys.stderr)
         print(label, printable(notice.message), file=sys.stderr)
 
 
 def print_error(error: Error) -> None:
     if not isinstance(error, ConfigError):
+        on_printed(error)
         label = paint("error:", "error", sys.stderr)
         print(label, printable(str(error), keep="\n"), file=sys.stderr)
         return
     for problem in error.problems[:_MOST_PROBLEMS]:
+        on_printed(problem)
         print(format_problem(problem, stream=sys.stderr), file=sys.stderr)
     if (more := len(error.problems) - _MOST_PROBLEMS) > 0:
         print(f"… and {more} more", file=sys.stderr)

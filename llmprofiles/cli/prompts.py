@@ -15,8 +15,8 @@ from llmprofiles.cli.case_options import CaseOptions
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.core.content import tools_key
 from llmprofiles.core.resolution import Resolution
+from llmprofiles.parsing.request import check_shape
 from llmprofiles.parsing.text import MIB, Text, read_argument
-from llmprofiles.sources.request import check_shape
 
 _MAX_BYTES = 16 * MIB
 _IN_A_REQUEST = ("messages", "prompt")

@@ -6,12 +6,12 @@ import tempfile
 from collections.abc import Mapping
 from importlib import metadata
 
-from llmprofiles.cases.answerer import Config
-from llmprofiles.cases.ranking import Ranking
-from llmprofiles.cases.results_file import Row
-from llmprofiles.cases.trial import Trial
 from llmprofiles.cli.ranking_view import verdict
 from llmprofiles.core.differences import differing_fields
+from llmprofiles.evals.answerer import Config
+from llmprofiles.evals.ranking import Ranking
+from llmprofiles.evals.results_file import Row
+from llmprofiles.evals.trial import Trial
 
 
 class Samples:

@@ -6,13 +6,13 @@ from typing import Any
 
 from llmprofiles.base.errors import Notice
 from llmprofiles.base.words import listed
-from llmprofiles.cases.ranking import Ranking, Score
-from llmprofiles.cases.trial import Trial
 from llmprofiles.cli.named_notices import named_notices
 from llmprofiles.cli.output import Cell, paint, print_table
 from llmprofiles.cli.reports import render
 from llmprofiles.cli.value_text import value_text
 from llmprofiles.core.differences import differing_fields
+from llmprofiles.evals.ranking import Ranking, Score
+from llmprofiles.evals.trial import Trial
 from llmprofiles.settings.chain import chain_text
 
 _MOST_NAMED = 5

@@ -19,12 +19,12 @@ from llmprofiles.core.fold import token_cap
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import Text, read_file
 from llmprofiles.parsing.yaml_file import load_document
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import OTHER_IN_SLOT, flag_of
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.thinking import TEMPLATE_KEY
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.merged_profile import merged

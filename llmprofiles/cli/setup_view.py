@@ -3,7 +3,7 @@
 from llmprofiles.base.errors import Notice, printable, quote
 from llmprofiles.cli.config_table import config_rows
 from llmprofiles.cli.output import paint, print_notices, print_table
-from llmprofiles.core.cases import NO_MODEL
+from llmprofiles.core.blocks import NO_MODEL
 from llmprofiles.server.dry_start import check_model_files, dry_router
 from llmprofiles.server.setup import ANYONE, ModelEntry, Setup, UpstreamPlace
 from llmprofiles.tools.registry import SERVERS

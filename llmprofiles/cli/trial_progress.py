@@ -5,13 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from llmprofiles.base.errors import EngineError, Notice
-from llmprofiles.cases.answerer import Job
-from llmprofiles.cases.case_file import CaseFile
-from llmprofiles.cases.results_file import Row
-from llmprofiles.cases.trial import Trial
 from llmprofiles.cli.named_notices import named_notices
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.progress import progress
+from llmprofiles.evals.answerer import Job
+from llmprofiles.evals.case_file import CaseFile
+from llmprofiles.evals.results_file import Row
+from llmprofiles.evals.trial import Trial
 
 
 def follow(trial: Trial) -> Iterator[tuple[Job, Row]]:

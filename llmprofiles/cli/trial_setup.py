@@ -8,11 +8,6 @@ from llmprofiles import engine
 from llmprofiles.base.errors import ConfigError, Notice, Problem
 from llmprofiles.base.extras import missing_extra
 from llmprofiles.base.origin import Origin
-from llmprofiles.cases.answerer import Answerer, Config
-from llmprofiles.cases.case_file import CaseFile
-from llmprofiles.cases.embedded import EmbeddedAnswerer
-from llmprofiles.cases.results_file import ResultsFile
-from llmprofiles.cases.trial import Trial
 from llmprofiles.cli.case_options import UPSTREAM_PARALLEL, CaseOptions
 from llmprofiles.cli.generating import check_one_model, resolve_all
 from llmprofiles.cli.inputs import Inputs
@@ -22,6 +17,11 @@ from llmprofiles.cli.writing import is_stdout
 from llmprofiles.core.layer import Setting
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.engine.bounds import CACHE_MIB, COMPARED_LENGTH, PARALLEL
+from llmprofiles.evals.answerer import Answerer, Config
+from llmprofiles.evals.case_file import CaseFile
+from llmprofiles.evals.embedded import EmbeddedAnswerer
+from llmprofiles.evals.results_file import ResultsFile
+from llmprofiles.evals.trial import Trial
 from llmprofiles.resolver import Resolver
 from llmprofiles.sources.stack import wants_model_defaults
 
@@ -95,12 +95,12 @@ def _idle_options(prompt: GivenPrompt, options: CaseOptions) -> Iterator[Notice]
 def _upstream(
     variants: dict[str, Inputs], prompt: GivenPrompt, options: CaseOptions
 ) -> tuple[Answerer, dict[str, Resolution]]:
-    from llmprofiles.base.http import Client
     from llmprofiles.sources.server_options import validated, values_of
     from llmprofiles.tools.registry import SERVERS
+    from llmprofiles.upstream.client import BlockingClient
 
     try:
-        from llmprofiles.cases.upstream import UpstreamAnswerer, root_url
+        from llmprofiles.evals.upstream import UpstreamAnswerer, root_url
     except ModuleNotFoundError as error:
         raise missing_extra("--upstream", "serve", error.name) from error
 
@@ -113,7 +113,7 @@ def _upstream(
             settings[name] = found
     values = values_of({name: validated(name, given) for name, given in settings.items()})
     server, variable = SERVERS[values["upstream_kind"]], f"{first.env_prefix}UPSTREAM_KEY"
-    client = Client(
+    client = BlockingClient(
         root_url(str(options.upstream), server),
         environment.variable(variable),
         key_variable=variable,

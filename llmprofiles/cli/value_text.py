@@ -3,9 +3,9 @@
 from typing import Any
 
 from llmprofiles.base.errors import quote
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.settings import value_types
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.settings.model_ref import ModelRef
 
 
 def value_text(field: str, value: Any, width: int | None = None) -> str:

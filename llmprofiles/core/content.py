@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.settings.scalars import Invalid, read_integer
 
 Json = dict[str, Any]
@@ -17,7 +17,7 @@ def switch(body: Json, key: str) -> bool:
     value = body.get(key)
     if value is None or isinstance(value, bool):
         return bool(value)
-    raise Refusal(400, f"{key} must be true or false, not {quote(value)}", key)
+    raise HTTPError(400, f"{key} must be true or false, not {quote(value)}", key)
 
 
 def choices(body: Json) -> tuple[str, int]:
@@ -28,9 +28,9 @@ def choices(body: Json) -> tuple[str, int]:
             try:
                 counts.append((key, read_integer(body[key])))
             except Invalid as error:
-                raise Refusal(400, f"{key} {error.reason}", key) from None
+                raise HTTPError(400, f"{key} {error.reason}", key) from None
             if counts[-1][1] < 1:
-                raise Refusal(400, f"{key} must be 1 or more, not {quote(body[key])}", key)
+                raise HTTPError(400, f"{key} must be 1 or more, not {quote(body[key])}", key)
     return max(counts, key=lambda pair: pair[1])
 
 
@@ -46,7 +46,7 @@ def messages_of(body: Json) -> list[dict[str, Any]]:
     found = body.get("messages")
     if not isinstance(found, list) or not found or not all(isinstance(m, dict) for m in found):
         message = f"messages must be a list of objects with role and content, not {quote(found)}"
-        raise Refusal(400, message, "messages")
+        raise HTTPError(400, message, "messages")
     return found
 
 
@@ -68,10 +68,12 @@ def with_chosen_tool(body: Json) -> Json:
         return body
     if (name := _function_name(choice)) is None:
         message = f"tool_choice must be auto, none, required or a function, not {quote(choice)}"
-        raise Refusal(400, message, "tool_choice")
+        raise HTTPError(400, message, "tool_choice")
     chosen = [t for t in tools if _function_name(t) == name] if isinstance(tools, list) else []
     if not chosen:
-        raise Refusal(400, f"tool_choice names {quote(name)}, which is not in tools", "tool_choice")
+        raise HTTPError(
+            400, f"tool_choice names {quote(name)}, which is not in tools", "tool_choice"
+        )
     return body | {"tools": chosen, "tool_choice": "required", "parallel_tool_calls": False}
 
 

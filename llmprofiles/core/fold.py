@@ -1,6 +1,6 @@
 """The operator's layers, merged once. No I/O happens here."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from llmprofiles.base.errors import Notice
@@ -18,15 +18,6 @@ History = dict[str, tuple[Setting, ...]]
 """For each field, every value that it was given, from the winner down to the default."""
 
 
-class Outside(NamedTuple):
-    """What a resolution needs from the parts that know of models and of other tools."""
-
-    show_model: Callable[[str, bool], str]
-    """A model's name as output holds it, with or without its folders."""
-    export: Callable[[Any, str], Any]
-    """A resolution's `CallArguments` for a target."""
-
-
 class Fold(NamedTuple):
     history: History
     may_idle: dict[str, Setting]
@@ -38,12 +29,11 @@ class Fold(NamedTuple):
     notices: tuple[Notice, ...]
     stack: Stack
     """Only the layers that apply."""
-    outside: Outside
     case: Hashable
     """Folds of one resolver that share it have the same values and limits."""
 
 
-def fold(stack: Stack, outside: Outside, case: Hashable = None) -> Fold:
+def fold(stack: Stack, case: Hashable = None) -> Fold:
     fields, hosts = stack.fields, Origin("default", stack.fields.config.__name__)
     history: History = {
         name: (Setting(fields.defaults[name], hosts if name in fields.host_defaults else BUILT_IN),)
@@ -67,9 +57,7 @@ def fold(stack: Stack, outside: Outside, case: Hashable = None) -> Fold:
         for name, setting in winners.items()
         if setting.origin.chosen and _may_idle(name, setting, fields)
     }
-    return Fold(
-        history, may_idle, config, runtime, policy, breaches, tuple(notices), stack, outside, case
-    )
+    return Fold(history, may_idle, config, runtime, policy, breaches, tuple(notices), stack, case)
 
 
 def _yielding(stack: Stack) -> set[Origin]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
-from typing import Any, Generic, NamedTuple, cast
+from typing import Any, Generic, NamedTuple, Self, cast
 
 from typing_extensions import TypeVar
 
@@ -19,6 +19,7 @@ from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, changed
 from llmprofiles.settings.effects import CONDITIONAL, Effect, asks_for_nothing, obstacle_to
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.frozen import FrozenDict, thaw
+from llmprofiles.settings.model_ref import show_model
 
 Config = TypeVar("Config", bound=SamplingConfig, default=SamplingConfig, covariant=True)
 
@@ -47,6 +48,13 @@ class Resolution(Generic[Config]):
         self._request = request
         self._breaches = breaches
 
+    @classmethod
+    def of(cls, resolution: "Resolution[Config]") -> Self:
+        """Return the same result as an instance of this class."""
+        copy = cls.__new__(cls)
+        vars(copy).update(vars(resolution))
+        return copy
+
     @property
     def config(self) -> Config:
         return self._config
@@ -70,9 +78,9 @@ class Resolution(Generic[Config]):
         return self._fold.case
 
     @property
-    def base(self) -> "Resolution[Config]":
+    def base(self) -> Self:
         """What the request was put on top of."""
-        return Resolution(cast(Config, self._fold.config), self._fold, Layer(), {})
+        return type(self)(cast(Config, self._fold.config), self._fold, Layer(), {})
 
     @property
     def template_arguments(self) -> Mapping[str, Any]:
@@ -161,17 +169,12 @@ class Resolution(Generic[Config]):
             "notices": [notice.to_dict() for notice in self.notices],
         }
 
-    def export(self, target: str) -> CallArguments:
-        """The settings as the Python call of `target` takes them. Raises `ConfigError`."""
-        exported: CallArguments = self._fold.outside.export(self, target)
-        return exported
-
     def __repr__(self) -> str:
         set_here = (f for f in self.fields.sampling if self.provenance[f].layer != "default")
         return f"Resolution({', '.join(f'{f}={quote(self.value(f))}' for f in set_here)})"
 
     def _show(self, field: str, folders: bool, value: Any) -> Any:
-        return self._fold.outside.show_model(value, folders) if field == "model" else thaw(value)
+        return show_model(value, folders) if field == "model" else thaw(value)
 
     def _breaches_in_force(self) -> dict[str, Breach]:
         asked = self.asked

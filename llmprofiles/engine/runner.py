@@ -37,9 +37,9 @@ from llmprofiles.engine.stages import StageFactory, check_ids
 from llmprofiles.engine.thinking import Thinking
 from llmprofiles.engine.thought_formats import ThoughtPlan
 from llmprofiles.models.fetch import fetch_model
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.settings.config import MOST_PROBS, RuntimeConfig, SamplingConfig
 from llmprofiles.settings.fields import FIXED_AT_LOAD
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.thinking import TEMPLATE_KEY, only_in_chats
 
 if TYPE_CHECKING:

@@ -18,8 +18,8 @@ from urllib.request import Request, urlopen
 from tqdm import tqdm
 
 from llmprofiles.base.errors import EngineError, printable
-from llmprofiles.models.reference import split_credentials, without_secrets
 from llmprofiles.parsing.gguf import BadFile, check_start, part_names
+from llmprofiles.settings.model_ref import split_credentials, without_secrets
 
 TIMEOUT_SECONDS = 30
 _CHUNK = 2**20

@@ -12,9 +12,9 @@ from llmprofiles.base.files import write_atomically
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import CachePlace
 from llmprofiles.models.ollama_store import ollama_names, ollama_parts
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import USUAL_CACHE, Slot, find_model, slot_of
 from llmprofiles.parsing.gguf import BadFile, check_file, check_model
+from llmprofiles.settings.model_ref import ModelRef
 
 _STAGING = ".partial-"
 

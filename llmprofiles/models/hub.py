@@ -20,8 +20,8 @@ from llmprofiles.models.download import (
     size_text,
 )
 from llmprofiles.models.hub_cache import hub_folder
-from llmprofiles.models.reference import Repo
 from llmprofiles.parsing.gguf import BadFile, part_names
+from llmprofiles.settings.model_ref import Repo
 
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)

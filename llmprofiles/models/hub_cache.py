@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from llmprofiles.models import quants
-from llmprofiles.models.reference import Repo
 from llmprofiles.parsing.gguf import part_names
+from llmprofiles.settings.model_ref import Repo
 
 
 def hub_folder() -> Path:

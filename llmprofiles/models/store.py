@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from llmprofiles.base.variables import CachePlace
 from llmprofiles.models.ollama_store import ollama_parts
-from llmprofiles.models.reference import ModelRef, split_credentials
+from llmprofiles.settings.model_ref import ModelRef, split_credentials
 
 USUAL_CACHE = CachePlace()
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from pathlib import Path
 
-from llmprofiles.base.errors import ConfigError, Problem, ProblemCode, did_you_mean
+from llmprofiles.base.errors import ConfigError, Problem, did_you_mean
 from llmprofiles.base.origin import Origin, Span
 
 MIB = 2**20
@@ -47,7 +47,7 @@ class Text:
 
 
 def error_at(
-    span: Span, message: str, hint: str | None = None, code: ProblemCode = "invalid"
+    span: Span, message: str, hint: str | None = None, code: str = "invalid"
 ) -> ConfigError:
     return ConfigError(Problem(message, Origin.at(span), None, hint, code))
 

@@ -78,3 +78,7 @@ class Finder:
             self.at = start + len(written)
             self.last = self.file.span_at(start, self.at)
         return self.last
+
+
+OWN_ARGUMENTS = re.compile(r"\$\{?(?:[1-9@*]|OPTARG\b|args\Z).*|%~?[1-9*]")
+"""What the script is given. It is read as if that were nothing."""

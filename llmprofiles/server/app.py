@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llmprofiles.base.errors import Error, Notice, Refusal, printable, quote
+from llmprofiles.base.errors import Error, HTTPError, Notice, printable, quote
 from llmprofiles.core.content import Json
 from llmprofiles.server import api_routes, playground, reload, routes, wire
 from llmprofiles.server.apis.registry import API_AT, api_at
@@ -145,15 +145,15 @@ async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
     hint = (
         "text comes from /v1/chat/completions and /v1/completions, and /openapi.json has the rest"
     )
-    raise Refusal(404, f"this server has no route {quote(scope['path'])}; {hint}")
+    raise HTTPError(404, f"this server has no route {quote(scope['path'])}; {hint}")
 
 
-def _refusal(error: BaseException, scope: Scope) -> Refusal:
+def _refusal(error: BaseException, scope: Scope) -> HTTPError:
     if isinstance(error, asyncio.CancelledError):  # The time for draining ran out.
         return busy("the server is stopping")
     if isinstance(error, Error):
         return refusal_of(error)
     if isinstance(error, HTTPException):
-        return Refusal(error.status_code, error.detail.lower(), headers=error.headers)
+        return HTTPError(error.status_code, error.detail.lower(), headers=error.headers)
     log.error("%s failed", printable(scope["path"]), exc_info=error)
-    return Refusal(500, "the server failed; its log has the details")
+    return HTTPError(500, "the server failed; its log has the details")

@@ -7,7 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.core.content import Json
 from llmprofiles.server.faults import busy
 
@@ -36,13 +36,13 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> Json:
         most = MAX_VALUES * max(limit, MAX_BODY_BYTES) // MAX_BODY_BYTES
         if await run_in_threadpool(_has_more_values, raw, most):
             message = f"the body holds more than the limit of {most:,} keys and values"
-            raise Refusal(413, f"{message}; send it in parts")
+            raise HTTPError(413, f"{message}; send it in parts")
     try:
         body = pydantic_core.from_json(raw.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
     except ValueError as error:
-        raise Refusal(400, f"the body is not valid JSON: {error}") from None
+        raise HTTPError(400, f"the body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
-        raise Refusal(400, f"the body must be a JSON object, not {quote(body)}")
+        raise HTTPError(400, f"the body must be a JSON object, not {quote(body)}")
     return body
 
 
@@ -89,5 +89,5 @@ def _has_more_values(raw: bytes, most: int) -> bool:
     return False
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, f"the body is larger than the limit of {limit:,} bytes")
+def _too_large(limit: int) -> HTTPError:
+    return HTTPError(413, f"the body is larger than the limit of {limit:,} bytes")

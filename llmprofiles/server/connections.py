@@ -8,7 +8,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.server.faults import error_body
 from llmprofiles.server.wire import dumps
 
@@ -137,7 +137,7 @@ class Connection(HttpToolsProtocol):
                 return
             self.cycle.disconnected = True
             self.cycle.message_event.set()
-        body = dumps(error_body(Refusal(status, message)))
+        body = dumps(error_body(HTTPError(status, message)))
         head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close" % len(
             body
         )

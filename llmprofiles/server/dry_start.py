@@ -1,9 +1,8 @@
 """Checks a setup as a start would, but contacts no upstream and loads no model."""
 
-from llmprofiles.base.errors import ConfigError, Problem, Refusal
+from llmprofiles.base.errors import ConfigError, HTTPError, Problem
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.backend import Destination, Located
@@ -11,6 +10,7 @@ from llmprofiles.server.backends.upstream import Upstream
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.router import Router
 from llmprofiles.server.setup import Place, Setup, UpstreamPlace
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.sources.server_file import EMBEDDED
 
 
@@ -21,7 +21,7 @@ class _Unloaded(Destination):
         """The engine holds every limit. What only the model can tell waits for the real start."""
 
     async def locate(self, form: Form, body: Json, offer: Offer) -> Located:
-        raise Refusal(503, "the model is not loaded")
+        raise HTTPError(503, "the model is not loaded")
 
 
 def dry_router(setup: Setup) -> Router[Destination]:

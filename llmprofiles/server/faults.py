@@ -5,7 +5,7 @@ from typing import Any
 
 from starlette.requests import ClientDisconnect
 
-from llmprofiles.base.errors import ConfigError, Error, Problem, Refusal, without_folders
+from llmprofiles.base.errors import ConfigError, Error, HTTPError, Problem, without_folders
 
 CLIENT_LEFT = 499  # nginx's number for it.
 
@@ -21,24 +21,24 @@ _TYPES = {
 }
 
 
-def error_body(refusal: Refusal) -> dict[str, Any]:
+def error_body(refusal: HTTPError) -> dict[str, Any]:
     status = refusal.status
     usual = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     error = {"message": str(refusal), "type": refusal.kind or usual, "param": refusal.param}
     return {"error": error | {"code": refusal.code or status}}
 
 
-def busy(what: str) -> Refusal:
-    return Refusal(503, f"{what}; try again shortly", headers={"Retry-After": "1"})
+def busy(what: str) -> HTTPError:
+    return HTTPError(503, f"{what}; try again shortly", headers={"Retry-After": "1"})
 
 
-def refusal_of(error: Error) -> Refusal:
-    if isinstance(error, Refusal):
+def refusal_of(error: Error) -> HTTPError:
+    if isinstance(error, HTTPError):
         return error
     if isinstance(error, ConfigError):
-        return Refusal(400, public_text(error), _param(error.problems[0]))
+        return HTTPError(400, public_text(error), _param(error.problems[0]))
     # The settings were valid, but led the engine to a dead end. Retrying would not help.
-    return Refusal(422, public_text(error))
+    return HTTPError(422, public_text(error))
 
 
 def status_of(error: BaseException) -> int:

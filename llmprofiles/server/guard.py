@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from starlette.types import Scope
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.server.revocation import Revocations
 from llmprofiles.server.router import Router
 from llmprofiles.server.setup import Caller
@@ -32,7 +32,7 @@ class Guard(NamedTuple):
         if origin is not None and origin not in self.origins and "*" not in self.origins:
             if origin not in (f"http://{host}", f"https://{host}"):
                 message = f"pages from {quote(origin)} may not use this server"
-                raise Refusal(403, f"{message}; --cors-origin allows an origin")
+                raise HTTPError(403, f"{message}; --cors-origin allows an origin")
             if not router.needs_key:
                 self._check_host(host)
         if not router.needs_key and self.on_loopback:
@@ -43,7 +43,7 @@ class Guard(NamedTuple):
             caller = self.revocations.narrow(caller, key)
         if caller is None and not _is_open(scope):
             message = "this server needs its API key; send the header Authorization: Bearer KEY"
-            raise Refusal(401, message, headers={"WWW-Authenticate": "Bearer"})
+            raise HTTPError(401, message, headers={"WWW-Authenticate": "Bearer"})
         return caller
 
     def _check_host(self, host: str) -> None:
@@ -51,7 +51,7 @@ class Guard(NamedTuple):
         name = _rebindable_name(host[:300])
         if name and name not in self.hosts and "*" not in self.hosts:
             message = f"this server does not answer to the name {quote(name)}"
-            raise Refusal(403, f"{message}; --allow-host adds a name")
+            raise HTTPError(403, f"{message}; --allow-host adds a name")
 
 
 @lru_cache(maxsize=64)

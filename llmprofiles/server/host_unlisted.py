@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.server import wire
 from llmprofiles.server.faults import error_body
 from llmprofiles.server.offers import Stacks
@@ -218,7 +218,7 @@ class _Exchange:
         key = self._scan.limited_key
         found = f"a prompt and {quote(key)}, which has a limit" if key else "a prompt"
         message = f"the body holds {found}, but no limit holds on {quote(path)}"
-        refusal = Refusal(400, f"{message}; {how_to_list(path)}", key, code="unlisted_route")
+        refusal = HTTPError(400, f"{message}; {how_to_list(path)}", key, code="unlisted_route")
         if self._status is None:
             await wire.send_refusal(self._send, refusal, error_body(refusal))
         else:

@@ -12,8 +12,8 @@ from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.conditions import untagged
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.stack import Stack, applied_once
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.request import request_reader
 from llmprofiles.server.offers import Stacks
 from llmprofiles.server.setup import (
     Caller,
@@ -25,11 +25,11 @@ from llmprofiles.server.setup import (
     digest,
 )
 from llmprofiles.settings.fields import FieldTable, fields_of
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.scalars import Invalid, normal
 from llmprofiles.sources.environment import Environment, split_list
 from llmprofiles.sources.profile_file import Profile
 from llmprofiles.sources.profiles import layers_of
-from llmprofiles.sources.request import request_reader
 from llmprofiles.sources.server_file import EMBEDDED, Part, ServerFile, read_server_file
 from llmprofiles.sources.server_options import KEY, OF_AN_UPSTREAM, OPTIONS, validated, values_of
 from llmprofiles.sources.stack import load_stack, wants_model_defaults

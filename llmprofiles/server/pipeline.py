@@ -3,16 +3,16 @@
 from collections.abc import Awaitable, Callable, Collection
 from typing import Generic, NamedTuple, TypeVar
 
-from llmprofiles.base.errors import Notice, Refusal, quote
+from llmprofiles.base.errors import HTTPError, Notice, quote
 from llmprofiles.core import content
 from llmprofiles.core.content import Form, Json
+from llmprofiles.parsing.request import check_shape
 from llmprofiles.server.calls import Call, Outline, Reading, Tally
 from llmprofiles.server.plans import Plans
 from llmprofiles.server.reload import Watcher
 from llmprofiles.server.router import Candidate, D, Router
 from llmprofiles.server.setup import ANYONE, Caller
 from llmprofiles.settings.scalars import normal
-from llmprofiles.sources.request import check_shape
 
 _CONTENT = frozenset({"messages", "prompt", "prompt_embeds", "tools", "functions", "user"})
 _ANOTHER_MAY_ANSWER = (404, 429)
@@ -80,7 +80,7 @@ class Pipeline(Generic[D]):
                 return await begin(
                     route.destination, await self._call(route, reading, body, notices)
                 )
-            except Refusal as refusal:
+            except HTTPError as refusal:
                 if refusal.status < 500 and refusal.status not in _ANOTHER_MAY_ANSWER:
                     raise
                 message = f"{quote(route.label)} failed ({refusal.status}), so the next is used"

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.server.calls import Call
 from llmprofiles.server.form import form_schema
 from llmprofiles.server.state import State
@@ -51,7 +51,7 @@ def routes(state: State) -> list[BaseRoute]:
     async def static(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
         if name not in files:
-            raise Refusal(404, f"there is no file {quote(name)}")
+            raise HTTPError(404, f"there is no file {quote(name)}")
         return Response(files[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
 
     async def preview(request: Request) -> Response:
@@ -85,7 +85,7 @@ def _static_files(fields: FieldTable) -> dict[str, bytes]:
 def _count(body: dict[str, Any], key: str, default: int) -> int:
     value = default if body.get(key) is None else body[key]
     if type(value) is not int or value < 0:
-        raise Refusal(400, f"{key} must be a whole number of 0 or more, not {quote(value)}", key)
+        raise HTTPError(400, f"{key} must be a whole number of 0 or more, not {quote(value)}", key)
     return value
 
 

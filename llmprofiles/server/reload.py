@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
 from llmprofiles.base.errors import ConfigError, Error, Notice, Problem, printable
-from llmprofiles.core.cases import NO_MODEL
+from llmprofiles.core.blocks import NO_MODEL
 from llmprofiles.server.faults import public_text
 from llmprofiles.server.offers import Stacks
 from llmprofiles.server.router import D, Open, Router

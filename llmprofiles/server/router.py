@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from llmprofiles.base.errors import ConfigError, Notice, Refusal, quote
+from llmprofiles.base.errors import ConfigError, HTTPError, Notice, quote
 from llmprofiles.base.origin import without_places
 from llmprofiles.core.conditions import untagged
 from llmprofiles.core.stack import Stack
@@ -157,7 +157,7 @@ class Router(Generic[D]):
             found = dict.fromkeys(filter(caller.may_use, names), offer) | found
         for name in self.offered:
             found.pop(name, None)
-            with contextlib.suppress(Refusal):
+            with contextlib.suppress(HTTPError):
                 found[name] = self.offer(self._bare, self._bare.places[0], caller, name)
         return found
 
@@ -170,7 +170,7 @@ class Router(Generic[D]):
                 found = self._make(entry, place, caller, profile, pick not in self._checked)
             except ConfigError as error:
                 message = f"the profile {quote(profile)} cannot be used here: {public_text(error)}"
-                raise Refusal(403, message, "profile") from None
+                raise HTTPError(403, message, "profile") from None
             if len(self._offers) >= _OFFERS_KEPT:
                 self._offers.clear()
             self._offers[pick] = found
@@ -222,7 +222,7 @@ class Router(Generic[D]):
         if isinstance(name, str) and name in self.offered:
             return name
         choices = f"pick one of {', '.join(self.offered)}" if self.offered else "none is on offer"
-        raise Refusal(status, f"no offered profile is called {quote(name)}; {choices}", "profile")
+        raise HTTPError(status, f"no offered profile is called {quote(name)}; {choices}", "profile")
 
     async def _default(self, caller: Caller) -> tuple[str, tuple[Notice, ...]]:
         """The model for a request that names none."""
@@ -230,7 +230,7 @@ class Router(Generic[D]):
         if self.setup.models is None:
             names = sorted(x for x, offer in (await self.models(caller)).items() if not offer.name)
         if not names:
-            raise Refusal(404, "there is no model that you may use now", "model")
+            raise HTTPError(404, "there is no model that you may use now", "model")
         message = f"no model is named, so {quote(names[0])} runs, the first of {len(names)}"
         return names[0], (Notice("info", "model", message),) if names[1:] else ()
 
@@ -258,7 +258,7 @@ class Router(Generic[D]):
             return ModelEntry(None, places)
         if all(destination.is_up for destination in self.destinations.values()):
             raise unknown_model(name)
-        raise Refusal(404, f"no upstream that is up has the model {quote(name)}", "model")
+        raise HTTPError(404, f"no upstream that is up has the model {quote(name)}", "model")
 
     async def _relist(self) -> None:
         asked = [x.relist() for x in self.destinations.values() if x.is_up]
@@ -273,13 +273,13 @@ def _keep_system_prompt_private(body: Mapping[str, Any], offer: Offer) -> None:
             continue
         if any("system_prompt" in layer.settings for layer in offer.stack.layers):
             message = f"{quote(key)} would show the operator's system_prompt"
-            raise Refusal(403, f"{message}; leave it out, or use a key with admin: true", key)
+            raise HTTPError(403, f"{message}; leave it out, or use a key with admin: true", key)
 
 
-def unknown_model(name: str) -> Refusal:
-    return Refusal(404, f"no model is called {quote(name)}; /v1/models lists them", "model")
+def unknown_model(name: str) -> HTTPError:
+    return HTTPError(404, f"no model is called {quote(name)}; /v1/models lists them", "model")
 
 
-def _forbidden(name: str) -> Refusal:
+def _forbidden(name: str) -> HTTPError:
     message = f"this key may not use the model {quote(name)}; /v1/models lists those that it may"
-    return Refusal(403, message, "model")
+    return HTTPError(403, message, "model")

@@ -6,7 +6,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.core.content import Json
 from llmprofiles.server import views
 from llmprofiles.server.apis.registry import API_AT
@@ -111,7 +111,7 @@ def routes(state: State) -> list[BaseRoute]:
         body = await read_body(request.scope, request.receive, state.max_body_bytes)
         routes = await router.route({"model": body.get("model")}, caller, 400)
         if not (able := [x for x in routes if path in x.destination.relayed_routes]):
-            raise Refusal(404, f"this model's server has no route {quote(path)}")
+            raise HTTPError(404, f"this model's server has no route {quote(path)}")
         backend, offer, _, name, model, _ = able[0]
         if name:  # Some servers read `Model` too.
             body = {k: v for k, v in body.items() if k.casefold() != "model"} | {
@@ -130,7 +130,7 @@ def routes(state: State) -> list[BaseRoute]:
     async def prometheus(request: Request) -> Response:
         if not is_admin(request.scope):
             message = "/metrics tells of every key, so it needs a key with admin: true, or api_key"
-            raise Refusal(403, message)
+            raise HTTPError(403, message)
         return Response(state.metrics.render(), media_type=CONTENT_TYPE)
 
     return [

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pydantic_core
 
-from llmprofiles.base.errors import Notice, Refusal
+from llmprofiles.base.errors import HTTPError, Notice
 from llmprofiles.core.content import Json, tools_key
 from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.backends.embedded import Embedded
@@ -42,7 +42,7 @@ async def count_tokens(backend: Backend, call: Call) -> tuple[int, list[Notice]]
 
 async def _embedded(backend: Embedded, call: Call) -> int:
     if key := tools_key(call.body):
-        raise Refusal(400, f"{key}: the embedded engine cannot call tools; leave it out", key)
+        raise HTTPError(400, f"{key}: the embedded engine cannot call tools; leave it out", key)
 
     def count(runner: "Runner", cancel: threading.Event) -> int:
         with runner.generate(call.body["messages"], call.resolution) as generation:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.core.content import Json
 from llmprofiles.core.props import SHAPES, Shape, build_props
 from llmprofiles.server.calls import Call
@@ -16,7 +16,7 @@ def read_shape(text: str | None) -> Shape:
         return "current"
     if text == "2024":
         return "2024"
-    raise Refusal(400, f"shape must be {' or '.join(SHAPES)}", "shape")
+    raise HTTPError(400, f"shape must be {' or '.join(SHAPES)}", "shape")
 
 
 def props_view(call: Call, shape: Shape, destination: str, extra: Json, *, admin: bool) -> Json:

@@ -8,7 +8,7 @@ import pydantic_core
 from starlette.responses import Response
 from starlette.types import Send
 
-from llmprofiles.base.errors import Notice, Refusal
+from llmprofiles.base.errors import HTTPError, Notice
 from llmprofiles.core.content import Json
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -103,7 +103,7 @@ async def send_json(send: Send, content: bytes, headers: Headers = (), status: i
     await send({"type": "http.response.body", "body": content})
 
 
-async def send_refusal(send: Send, refusal: Refusal, body: Json) -> None:
+async def send_refusal(send: Send, refusal: HTTPError, body: Json) -> None:
     headers = [(name.lower().encode(), text.encode()) for name, text in refusal.headers.items()]
     await send_json(send, _ascii(body).encode(), headers, refusal.status)
 

@@ -9,10 +9,10 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.stack import ModelInfo, Stack
 from llmprofiles.models.ollama_store import ollama_parts
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.model_ref import ModelRef
 
 if TYPE_CHECKING:
     from llmprofiles.parsing.gguf import Header

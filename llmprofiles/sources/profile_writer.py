@@ -14,10 +14,10 @@ from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.models.reference import without_secrets
 from llmprofiles.parsing.yaml_file import ESCAPE
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.model_ref import without_secrets
 from llmprofiles.sources.merged_profile import merged
 from llmprofiles.sources.profile_file import VERSION, Profile
 from llmprofiles.tools.common.export import Export, ExportTask

@@ -285,7 +285,7 @@ def _read(path: Path, shown: str, address: Address, origin: Origin, fields: Fiel
         if is_ours and not holds_overrides(document):
             return read_profile(document, text, path, fields)
     # Only now can it be another tool's file. Their readers would slow every other start.
-    from llmprofiles.tools import detection
+    from llmprofiles.sources import detection
     from llmprofiles.tools.common.source import Source
 
     source = (
@@ -304,11 +304,11 @@ def live_source(
     key_place: str = _KEY_PLACE,
 ) -> "Source":
     """A running server's `/props`. The URL may end in that or in `/v1`, and have `?model=`."""
-    from llmprofiles.base.http import Client, HttpError
     from llmprofiles.tools.common.source import Source
+    from llmprofiles.upstream.client import BlockingClient, RequestFailed
 
     root = re.sub(r"(?<!/)/(?:props|v1)/?(?=\?|$)", "", url, count=1)
-    client = Client(
+    client = BlockingClient(
         root,
         key,
         key_variable=key_place,
@@ -320,7 +320,7 @@ def live_source(
     if reply.status != 200 or not isinstance(reply.body, dict):
         fault = f"answered {reply.status}: {reply.reason or 'no JSON object'}"
         hint = "llama-server and llmprof serve have it; for Ollama, import a Modelfile"
-        raise HttpError(f"{name} {fault}; {hint}", reply.status)
+        raise RequestFailed(f"{name} {fault}; {hint}", reply.status)
     if reply.body.get("role") == "router":  # What it shows without a model is a dummy.
         message = f"{client.url} has several models, each with its own settings"
         raise ConfigError(Problem(message, origin, hint="end the URL in ?model=NAME"))
@@ -329,16 +329,16 @@ def live_source(
 
 def read_any(source: "Source", address: Address) -> Profile:
     """Another tool's preset if `source` is named or detected as one, and else our own profile."""
+    from llmprofiles.sources import detection
     from llmprofiles.sources.other_programs import refuse_if_no_profile
-    from llmprofiles.tools import detection, registry
 
     if (layer := detection.read_source(source, address.format, address.section)) is not None:
         return Profile(layer)
     if source.first_line and not source.is_document:
-        hint = f"name one with --from or as FORMAT:FILE: {', '.join(sorted(registry.FORMATS))}"
+        hint = f"name one with --from or as FORMAT:FILE: {', '.join(sorted(detection.FORMATS))}"
         message = 'this is no profile, with lines such as "temperature: 0.7", and no known format'
         raise ConfigError(Problem(message, source.origin, hint=hint))
-    refuse_if_no_profile(source.document, source.fields, source.origin, registry.FORMATS)
+    refuse_if_no_profile(source.document, source.fields, source.origin, detection.FORMATS)
     if address.section is not None:
         message = "a profile has no sections"
         raise ConfigError(Problem(message, source.origin, hint=f"leave out #{address.section}"))

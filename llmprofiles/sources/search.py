@@ -69,7 +69,7 @@ def split_address(
 
     if not (found := _FORMAT.fullmatch(written)) or exists(split(written).name):
         return split(written)
-    from llmprofiles.tools.registry import FORMATS
+    from llmprofiles.sources.detection import FORMATS
 
     address = split(found[2])._replace(format=found[1].lower())
     if address.format in FORMATS:

@@ -7,9 +7,9 @@ from typing import Any
 from llmprofiles.base.extras import missing_extra
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.resolution import CallArguments
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, Target, json_text
 from llmprofiles.tools.common.openai_compatible import CONTENT, HARMLESS, OpenAICompatible, logprobs
 from llmprofiles.tools.common.server import (

@@ -11,7 +11,6 @@ from llmprofiles.tools.common.source import Format
 # Detection tries the formats in this order.
 _HOMES = (
     "ollama",
-    "launchers.formats",
     "llama_cpp.formats",
     "litellm",
     "tabby",
@@ -27,7 +26,7 @@ _HOMES = (
 )
 _PROVIDED = [part for home in _HOMES for part in import_module(f"{__package__}.{home}").PROVIDES]
 
-FORMATS = {part.name: part for part in _PROVIDED if isinstance(part, Format)}
+TOOL_FORMATS = {part.name: part for part in _PROVIDED if isinstance(part, Format)}
 TARGETS = {part.name: part for part in _PROVIDED if isinstance(part, Target)}
 SERVERS = {part.name: part for part in _PROVIDED if isinstance(part, ServerKind)}
 DEFAULT_UPSTREAM = "llama.cpp"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from llmprofiles.audit.apis import APIS
 from llmprofiles.audit.findings import PROBED
-from llmprofiles.base.http import Client
+from llmprofiles.upstream.client import BlockingClient
 from tests.audit.local_server import answering
 from tests.conftest import llama_server, ollama_server
 
@@ -80,7 +80,7 @@ def dropping(names, upstream, replies):
         body = without(names, body)
         copies[request := (path, json.dumps(body, sort_keys=True))] += 1
         if (key := (request, copies[request])) not in replies:
-            replies[key] = Client(upstream).send(path, body)
+            replies[key] = BlockingClient(upstream).send(path, body)
         return replies[key].status, replies[key].text.encode()
 
     return answering(answer)

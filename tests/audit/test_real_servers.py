@@ -8,7 +8,7 @@ from llmprofiles.audit.apis import APIS
 from llmprofiles.audit.forcing import Forcing
 from llmprofiles.audit.route import Route
 from llmprofiles.audit.server import Server
-from llmprofiles.base.http import Client
+from llmprofiles.upstream.client import BlockingClient
 from tests.audit import real_servers as real
 from tests.audit.local_server import answering
 from tests.server.servers import serve
@@ -68,7 +68,7 @@ def test_the_gateway_mends_them_and_reports_what_it_cannot(audited, ollama):
 
 def test_a_thinking_model_is_turned_off_so_that_its_answer_can_be_tested(model, write):
     with real.real_llama(model, "--chat-template-file", write("think.jinja", TEMPLATE)) as url:
-        server = Server(Client(url), None, 10, lambda: None)
+        server = Server(BlockingClient(url), None, 10, lambda: None)
         route = Route(server, server.identify(None), APIS["chat"])
         route.plain.append(route.ask(greedy := {"temperature": 0}))
         findings = Forcing(route, greedy).run()

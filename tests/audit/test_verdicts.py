@@ -7,14 +7,14 @@ import pytest
 from llmprofiles.audit.findings import CUTS, PENALTIES, PROBED
 from llmprofiles.audit.first_token import chance
 from llmprofiles.audit.run import MOST_PER_ROUTE, audit
-from llmprofiles.base.http import Client
+from llmprofiles.upstream.client import BlockingClient
 from tests.audit.real_servers import KEY_OF, mistakes, random_names, verdicts
 from tests.audit.toy_server import Toy
 
 
 def audited(toy, **options):
     with toy.running() as url:
-        report = audit(Client(url), ["chat"], **options).to_dict()
+        report = audit(BlockingClient(url), ["chat"], **options).to_dict()
     assert report["requests"] == len(toy.seen) <= MOST_PER_ROUTE
     return report
 

@@ -13,9 +13,9 @@ from huggingface_hub import constants, hf_hub_download
 from llmprofiles.base.errors import ConfigError, EngineError, Error
 from llmprofiles.base.origin import Origin
 from llmprofiles.models.fetch import fetch_model
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.parsing.gguf import read_header
+from llmprofiles.settings.model_ref import ModelRef
 from tests.models.builders import checkpoint, write_gguf
 
 FETCH = "import sys; from llmprofiles.models.fetch import fetch_model as f; print(f(sys.argv[1]))"

@@ -1,7 +1,7 @@
 import pytest
 
-from llmprofiles.models.reference import ModelRef, without_secrets
 from llmprofiles.models.store import cache_folder, find_model
+from llmprofiles.settings.model_ref import ModelRef, without_secrets
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 import pytest
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.server.dry_start import dry_router
 from llmprofiles.server.guard import Guard
 from llmprofiles.server.load_setup import Given, load_setup
@@ -68,7 +68,7 @@ def test_off_loopback_only_pages_are_held_to_the_known_names():
     guard, host = Guard(on_loopback=False), (b"host", b"llm:8080")  # Tests listen on loopback only.
     router = dry_router(load_setup(Given()))
     guard.admit({"headers": [host]}, router)
-    with pytest.raises(Refusal, match="--allow-host"):
+    with pytest.raises(HTTPError, match="--allow-host"):
         guard.admit({"headers": [host, (b"origin", b"http://llm:8080")]}, router)
 
 

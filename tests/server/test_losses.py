@@ -13,9 +13,9 @@ from llmprofiles.server.offers import Offer
 from llmprofiles.tools.common.export import ExportTask
 from llmprofiles.tools.common.server import ServerSettings
 from llmprofiles.tools.registry import SERVERS
-from tests.exporters import strategies
 from tests.fields import DEFAULTS, SAMPLING
 from tests.server.servers import HELLO, kinds, serve
+from tests.tools.exports import strategies
 
 UPSTREAMS = [name for name, server in SERVERS.items() if server.can_be_upstream]
 TARGET_OF = {"llama.cpp": "llama-server"}

@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from llmprofiles import ConfigError, Resolver
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.server.backends.planner import ServerPlanner
 from llmprofiles.server.calls import Outline
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.plans import Plans
 from llmprofiles.tools.registry import SERVERS
-from tests.exporters import strategies
 from tests.fields import TABLE
+from tests.tools.exports import strategies
 
 SEEDS = st.sampled_from([0, 1, 7, 71, 2**32 - 2, 2**32 - 1, 2**32, -1, None, "7", 7.0])
 EXTRAS = st.sampled_from(
@@ -25,7 +25,7 @@ EXTRAS = st.sampled_from(
 def outcome(make):
     try:
         plan = make()
-    except (ConfigError, Refusal) as error:
+    except (ConfigError, HTTPError) as error:
         return str(error)
     return plan.resolution.to_dict(), *plan[1:]
 

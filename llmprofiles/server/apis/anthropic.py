@@ -1,6 +1,6 @@
 """Anthropic's Messages API."""
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.core.content import Json
 from llmprofiles.server.apis.anthropic_reply import MessageWriter
 from llmprofiles.server.apis.api import TranslatedApi, request_with
@@ -97,12 +97,12 @@ class Messages(TranslatedApi):
         given.set_tools(_tools(given), _choice(choice) if choice else None)
         return given.reading("chat")
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: HTTPError) -> Json:
         usual = "api_error" if refusal.status >= 500 else "invalid_request_error"
         error = {"type": _ERRORS.get(refusal.status, usual), "message": str(self.respelt(refusal))}
         return {"type": "error", "error": error}
 
-    def error_event(self, refusal: Refusal) -> bytes:
+    def error_event(self, refusal: HTTPError) -> bytes:
         return named_event(self.error(refusal))
 
 

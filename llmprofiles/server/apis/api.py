@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 
-from llmprofiles.base.errors import Notice, Refusal
+from llmprofiles.base.errors import HTTPError, Notice
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.events import Delta, End, Start
 from llmprofiles.server.apis.client_body import ClientBody
@@ -54,13 +54,13 @@ class WireApi:
     error_schema: Json = ref("Error")
 
     def read(self, body: Json) -> Reading:
-        """It leaves `body` as it is. Raises `Refusal`."""
+        """It leaves `body` as it is. Raises `HTTPError`."""
         return Reading(body, self.form, relayable=self.relayable)
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: HTTPError) -> Json:
         return error_body(refusal)
 
-    def error_event(self, refusal: Refusal) -> bytes:
+    def error_event(self, refusal: HTTPError) -> bytes:
         """For a failure after a stream has begun."""
         return event(self.error(refusal))
 
@@ -75,14 +75,14 @@ class TranslatedApi(WireApi, ABC):
     def lift_settings(self, given: ClientBody) -> None:
         """Move the settings to where the resolver reads them. The middleware does no more."""
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: HTTPError) -> Json:
         return error_body(self.respelt(refusal))
 
-    def respelt(self, refusal: Refusal) -> Refusal:
+    def respelt(self, refusal: HTTPError) -> HTTPError:
         if (own := self.own_keys.get(refusal.param or "")) is None:
             return refusal
         message = f"{refusal} (this API has {refusal.param} as {own})"
-        return Refusal(refusal.status, message, own, kind=refusal.kind, code=refusal.code)
+        return HTTPError(refusal.status, message, own, kind=refusal.kind, code=refusal.code)
 
 
 def request_with(optional: Json | None = None, **content: Json) -> Json:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TypeVar
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.core.content import Json
 
 _T = TypeVar("_T")
@@ -16,13 +16,13 @@ NO_SUCH_FEATURE = "this server has no such feature"
 _KINDS = {str: "text", dict: "a JSON object", list: "a list", bool: "true or false"}
 
 
-def wrong(place: str, expected: str, value: object) -> Refusal:
+def wrong(place: str, expected: str, value: object) -> HTTPError:
     found = "it is missing" if value is None else f"not {quote(value)}"
-    return Refusal(400, f"{place} must be {expected}, {'but ' * (value is None)}{found}", place)
+    return HTTPError(400, f"{place} must be {expected}, {'but ' * (value is None)}{found}", place)
 
 
-def unsupported(place: str, value: object, reason: str) -> Refusal:
-    return Refusal(400, f"{place} {quote(value)} is not supported: {reason}", place)
+def unsupported(place: str, value: object, reason: str) -> HTTPError:
+    return HTTPError(400, f"{place} {quote(value)} is not supported: {reason}", place)
 
 
 def needed(holder: Json, key: str, kind: type[_T], place: str = "") -> _T:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from llmprofiles.base.errors import Notice, Refusal, quote
+from llmprofiles.base.errors import HTTPError, Notice, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.content import Form, Json, switch, with_chosen_tool
+from llmprofiles.parsing.request import check_shape
 from llmprofiles.server.apis.body_parts import optional, unsupported
 from llmprofiles.server.calls import Reading
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.settings.scalars import is_blank
-from llmprofiles.sources.request import check_shape
 
 _COUNTS = {"include_usage": True}
 
@@ -70,7 +70,9 @@ class ClientBody:
             body.pop("tools", None)
             body.pop("parallel_tool_calls", None)  # OpenAI refuses it without tools.
         else:
-            raise Refusal(400, "tool_choice asks for a tool, but there are no tools", "tool_choice")
+            raise HTTPError(
+                400, "tool_choice asks for a tool, but there are no tools", "tool_choice"
+            )
 
     def reading(self, form: Form) -> Reading:
         if switch(self.body, "stream"):

@@ -1,7 +1,8 @@
 """Ollama's own API, as its clients speak it."""
 
-from llmprofiles.base.errors import Notice, Refusal
+from llmprofiles.base.errors import HTTPError, Notice
 from llmprofiles.core.content import Json
+from llmprofiles.parsing.request import check_shape, request_reader
 from llmprofiles.server.apis.api import TranslatedApi, request_with
 from llmprofiles.server.apis.body_parts import (
     NO_STATE,
@@ -19,7 +20,6 @@ from llmprofiles.server.calls import Reading
 from llmprofiles.server.wire import dumps
 from llmprofiles.settings.scalars import is_blank
 from llmprofiles.settings.schema_parts import COUNT, TEXT, array, record, ref
-from llmprofiles.sources.request import check_shape, request_reader
 from llmprofiles.tools.ollama.tool import FIELD_OF_OPTION, LOADING_OPTIONS, OPTIONS
 
 SHOW, TAGS, VERSION = "/api/show", "/api/tags", "/api/version"
@@ -71,10 +71,10 @@ class _Ollama(TranslatedApi):
         if body.get("stream") is None:
             body["stream"] = True
 
-    def error(self, refusal: Refusal) -> Json:
+    def error(self, refusal: HTTPError) -> Json:
         return {"error": str(self.respelt(refusal))}
 
-    def error_event(self, refusal: Refusal) -> bytes:
+    def error_event(self, refusal: HTTPError) -> bytes:
         return json_line(self.error(refusal))
 
     def _settled(self, body: Json) -> ClientBody:

@@ -1,6 +1,6 @@
 """OpenAI's Responses API, without its state."""
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.core.content import Json
 from llmprofiles.server.apis.api import TranslatedApi, request_with
 from llmprofiles.server.apis.blocks import named_event
@@ -90,7 +90,7 @@ class Responses(TranslatedApi):
         given.set_tools(*_tools(body))
         return given.reading("chat")._replace(may_truncate=may_truncate)
 
-    def error_event(self, refusal: Refusal) -> bytes:
+    def error_event(self, refusal: HTTPError) -> bytes:
         """The API has the error's members at the top, but its client raises only for `error`."""
         body = self.error(refusal)
         flat = body["error"] | {"type": "error", "code": body["error"]["type"]}

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from llmprofiles.base.errors import Notice, Refusal
+from llmprofiles.base.errors import HTTPError, Notice
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.events import End, Event, Start
 from llmprofiles.core.stack import Stack
@@ -73,7 +73,7 @@ class Destination(ABC):
         """Bring `listed` and `is_up` up to date."""
 
     async def models(self, base: Offer) -> list[str]:
-        """Raises `Refusal` if it has never told them."""
+        """Raises `HTTPError` if it has never told them."""
         return self.listed
 
     def adapt(self, stack: Stack) -> Stack:
@@ -117,10 +117,10 @@ class Backend(Destination):
 
     async def relay(self, route: str, body: Json, offer: Offer) -> bytes:
         """The reply on one of `relayed_routes`."""
-        raise Refusal(404, "this server has no such route")
+        raise HTTPError(404, "this server has no such route")
 
     async def preview(self, call: Call, top: int, steps: int) -> "Preview":
-        raise Refusal(400, "a preview needs the model's logits, which a gateway does not have")
+        raise HTTPError(400, "a preview needs the model's logits, which a gateway does not have")
 
 
 async def no_tokens() -> Events:

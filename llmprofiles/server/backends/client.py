@@ -12,7 +12,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from llmprofiles.base.errors import ConfigError, Problem, Refusal, printable
+from llmprofiles.base.errors import ConfigError, HTTPError, Problem, printable
 from llmprofiles.base.origin import Origin
 from llmprofiles.server import wire
 from llmprofiles.server.backends.pool import FAILURES, Pool, Reply, basic_credentials
@@ -91,7 +91,7 @@ class Client:
     async def read(self, reply: Reply) -> bytes:
         content = await _read_at_most(reply, MAX_REPLY_BYTES + 1)
         if len(content) > MAX_REPLY_BYTES:
-            raise Refusal(502, f"the upstream's reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
+            raise HTTPError(502, f"the upstream's reply is larger than {MAX_REPLY_BYTES >> 20} MiB")
         return content
 
     async def look_up(
@@ -106,17 +106,17 @@ class Client:
         except FAILURES as error:
             raise self.failure(error) from None
 
-    def failure(self, error: Exception) -> Refusal:
+    def failure(self, error: Exception) -> HTTPError:
         text = printable(self.secrets.mask(str(error) or type(error).__name__))
         now = time.monotonic()
         if text != self._last_logged[0] or now > self._last_logged[1] + _QUIET_SECONDS:
             self._last_logged = text, now
             log.warning("the upstream at %s failed: %s", self.address, text)
         if isinstance(error, TimeoutError):
-            return Refusal(504, "the upstream did not answer in time")
+            return HTTPError(504, "the upstream did not answer in time")
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError):
             self.is_reachable = False
-            return Refusal(502, "the upstream cannot be reached")
+            return HTTPError(502, "the upstream cannot be reached")
         return broke_off()
 
     def passed_headers(self, reply: Reply) -> list[tuple[bytes, bytes]]:
@@ -126,7 +126,7 @@ class Client:
             if name.lower().startswith(_PASSED_HEADERS) and _PLAIN.fullmatch(value)
         ][:_MOST_HEADERS]
 
-    async def _refusal(self, reply: Reply) -> Refusal:
+    async def _refusal(self, reply: Reply) -> HTTPError:
         content = await _read_at_most(reply, _LONGEST_ERROR)
         headers = {name.decode(): value.decode() for name, value in self.passed_headers(reply)}
         return refusal_for(reply.status, content, headers, self._server, self.secrets)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, get_args
 
-from llmprofiles.base.errors import ConfigError, Notice, Refusal, quote
+from llmprofiles.base.errors import ConfigError, HTTPError, Notice, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core import content
 from llmprofiles.core.content import Form, Json
@@ -15,7 +15,6 @@ from llmprofiles.core.events import UNLIKELY, Delta, End, Event, Start
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import show_model
 from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.backend import Backend, Events, Located, Planners
 from llmprofiles.server.backends.worker import Worker
@@ -24,6 +23,7 @@ from llmprofiles.server.metrics import Metrics
 from llmprofiles.server.offers import Offer
 from llmprofiles.server.wire import Report
 from llmprofiles.settings.fields import FIXED_AT_LOAD
+from llmprofiles.settings.model_ref import show_model
 from llmprofiles.settings.scalars import is_blank, words
 from llmprofiles.settings.thinking import MODES
 from llmprofiles.sources.server_file import EMBEDDED
@@ -219,15 +219,15 @@ def _prompt(call: Call, n_ctx: int) -> Any:
     body = call.body
     for key, task in _beyond_the_engine(call):
         hint = "leave it out, or put this server in front of another with --upstream"
-        raise Refusal(400, f"{key}: the embedded engine cannot {task}; {hint}", key)
+        raise HTTPError(400, f"{key}: the embedded engine cannot {task}; {hint}", key)
     key = "messages" if call.form == "chat" else "prompt"
     prompt = content.messages_of(body) if key == "messages" else content.prompts(body.get(key))[0]
     parts = prompt if isinstance(prompt, list) else [prompt]
     if len(parts) >= n_ctx:  # The engine would find out, but hold up the queue for it.
         size = f"{len(parts):,} parts, which leaves no room in a context of {n_ctx:,} tokens"
-        raise Refusal(400, f"the prompt has {size}; shorten it, or raise n_ctx (-c)", key)
+        raise HTTPError(400, f"the prompt has {size}; shorten it, or raise n_ctx (-c)", key)
     if key == "prompt" and (type(prompt) is int or not {*map(type, parts)} <= {str, int}):
-        raise Refusal(400, f"prompt must be text or token ids, not {quote(prompt)}", "prompt")
+        raise HTTPError(400, f"prompt must be text or token ids, not {quote(prompt)}", "prompt")
     return prompt
 
 

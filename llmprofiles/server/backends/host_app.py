@@ -1,6 +1,6 @@
 """The middleware's destination: the app that it wraps."""
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.core.conditions import last_part
 from llmprofiles.core.content import Form, Json
 from llmprofiles.server.backends.backend import Destination, Located, Planners
@@ -58,7 +58,7 @@ def check_limits_by_model(call: Call) -> None:
         if not asked and not offer.model:
             message = f"no model is named, and limits go by the model ({place})"
             hint = 'send "model", or set model on the middleware'
-            raise Refusal(400, f"{message}; {hint}", "model", code="model_required")
+            raise HTTPError(400, f"{message}; {hint}", "model", code="model_required")
         if not asked or not offer.model:
             continue
         # The blocks go by the operator's model, but the app is told the client's.
@@ -68,4 +68,4 @@ def check_limits_by_model(call: Call) -> None:
             message = f"the model {quote(asked)} has limits of its own ({place})"
             reason = f"this server goes by {quote(offer.shown_model)}"
             hint = "name that model, or none"
-            raise Refusal(400, f"{message}, but {reason}; {hint}", "model", code="model_mismatch")
+            raise HTTPError(400, f"{message}, but {reason}; {hint}", "model", code="model_mismatch")

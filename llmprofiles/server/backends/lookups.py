@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 
 _T = TypeVar("_T")
 
@@ -19,8 +19,8 @@ class Lookups(Generic[_T]):
         """`fallback` stands in until a value has been read."""
         self._read, self._fallback = read, fallback
         self._found: dict[str, tuple[_T, float]] = {}
-        self._reading: dict[str, asyncio.Task[Refusal | None]] = {}
-        self.failure: Refusal | None = None
+        self._reading: dict[str, asyncio.Task[HTTPError | None]] = {}
+        self.failure: HTTPError | None = None
         """Of the latest reading."""
 
     async def get(self, key: str = "") -> _T:
@@ -48,11 +48,11 @@ class Lookups(Generic[_T]):
         for task in self._reading.values():
             task.cancel()
 
-    async def _refresh(self, key: str) -> Refusal | None:
+    async def _refresh(self, key: str) -> HTTPError | None:
         old = self._found.get(key)
         try:
             value, self.failure = await self._read(key), None
-        except Refusal as refusal:
+        except HTTPError as refusal:
             self.failure = refusal
             if (kept := old[0] if old else self._fallback) is None:
                 return refusal

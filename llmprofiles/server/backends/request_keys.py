@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from llmprofiles.base.errors import ConfigError, Notice, Refusal, quote
+from llmprofiles.base.errors import ConfigError, HTTPError, Notice, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core import content
 from llmprofiles.core.content import Json
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.policy import refusal
 from llmprofiles.core.resolution import Resolution
+from llmprofiles.parsing.request import request_reader
 from llmprofiles.settings import thinking
 from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.fields import FieldTable
@@ -22,7 +23,6 @@ from llmprofiles.settings.foreign_names import (
     foreign_is_off,
 )
 from llmprofiles.settings.scalars import is_blank
-from llmprofiles.sources.request import request_reader
 from llmprofiles.tools.common.server import ANY_FIELD, GRAMMAR_SLOT, ServerKind, ThoughtClash
 from llmprofiles.tools.ollama.server import ONLY_OLLAMAS
 from llmprofiles.tools.registry import SERVERS
@@ -174,7 +174,7 @@ class KeySifter:
             return
         key = key if choices > 1 else "prompt"
         if self._server.one_reply:
-            raise Refusal(
+            raise HTTPError(
                 400, f"{key}: {self._server.tool.title} gives one reply to a request", key
             )
         if choices > 1 and self.config.seed != -1:

@@ -8,7 +8,7 @@ from contextlib import aclosing, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from llmprofiles.base.errors import ConfigError, Notice, Refusal, printable, quote
+from llmprofiles.base.errors import ConfigError, HTTPError, Notice, printable, quote
 from llmprofiles.core.content import Form, Json, choices
 from llmprofiles.core.events import Delta, Relayed, Start
 from llmprofiles.server.backends.backend import (
@@ -125,10 +125,10 @@ class Upstream(Backend):
         server, asked = self.server, offer.asked_model(body)
         notices: tuple[Notice, ...] = ()
         if form not in server.routes:
-            raise Refusal(404, f"{server.tool.title} has no such route; use /v1/completions")
+            raise HTTPError(404, f"{server.tool.title} has no such route; use /v1/completions")
         if asked and len(asked) > _LONGEST_MODEL:
             message = f"model {quote(asked)} is longer than the limit of {_LONGEST_MODEL:,}"
-            raise Refusal(400, f"{message} characters", "model")
+            raise HTTPError(400, f"{message} characters", "model")
         model, shown = offer.model or asked, offer.shown_model or asked
         if asked and asked not in (model, shown):
             notices = (_replaced(asked, offer),)
@@ -148,7 +148,7 @@ class Upstream(Backend):
             planner = self._planners.get(offer, theirs, key)
         except ConfigError as error:
             message = f"the upstream's settings do not fit the limits: {public_text(error)}"
-            raise Refusal(502, message) from None
+            raise HTTPError(502, message) from None
         return Located(planner, model, shown or offer.name or "", notices, running)
 
     async def would_load(self, offer: Offer, model: str | None) -> bool:
@@ -176,13 +176,13 @@ class Upstream(Backend):
         if call.plan.is_empty:
             return no_tokens()
         if server.needs_model and call.model is None:
-            raise Refusal(400, "model is missing; name one, or start with --model", "model")
+            raise HTTPError(400, "model is missing; name one, or start with --model", "model")
         self._advise_on_stops(call)
         if call.reading.relayable and server.relayable:
             return _hiding_system_prompt(self._relayed(call), call)
         key, count = choices(call.body)
         if count > 1:
-            raise Refusal(400, f"{key}: this route gives one reply to a request", key)
+            raise HTTPError(400, f"{key}: this route gives one reply to a request", key)
         return _hiding_system_prompt(self._translated(call), call)
 
     async def relay(self, route: str, body: Json, offer: Offer) -> bytes:
@@ -230,7 +230,7 @@ class Upstream(Backend):
         async with self._exchange(server.routes[call.form], data, streamed=streamed) as reply:
             if streamed and not reply.media_type.lower().startswith("text/event-stream"):
                 message = "the upstream's reply is not a stream; is --upstream-kind right?"
-                raise Refusal(502, message)
+                raise HTTPError(502, message)
             headers = self.client.passed_headers(reply)
             is_complete = False
             try:
@@ -297,8 +297,8 @@ class Upstream(Backend):
                 reply = await client.send(route, data, reuse=reuse)
             try:
                 yield reply
-            except Refusal as refusal:
-                raise Refusal(refusal.status, client.secrets.mask(str(refusal))) from None
+            except HTTPError as refusal:
+                raise HTTPError(refusal.status, client.secrets.mask(str(refusal))) from None
             finally:
                 reply.connection.release()  # If it is unread, this closes its connection.
         except FAILURES as error:
@@ -323,7 +323,7 @@ class Upstream(Backend):
     async def _first_model(self) -> tuple[str, tuple[Notice, ...]]:
         """The model for a request that names none."""
         if not (models := await self._models.get()):
-            raise Refusal(502, "the upstream has no models")
+            raise HTTPError(502, "the upstream has no models")
         model = min(models)  # The newest may be listed first, and a pull must not change ours.
         message = f"no model is named, so {quote(model)} runs, the first of {len(models)} by name"
         return model, (Notice("info", "model", message),) if len(models) > 1 else ()
@@ -341,13 +341,13 @@ async def _hiding_system_prompt(events: Events, call: Call) -> Events:
         async with aclosing(events):
             async for event in events:
                 yield event
-    except Refusal as refusal:
+    except HTTPError as refusal:
         system_prompt = call.resolution.runtime.system_prompt
         if not (system_prompt and quotes(str(refusal), system_prompt)):
             raise
         log.warning("%s", printable(str(refusal)))
         message = "the upstream refused the request; its words quote the system prompt"
-        raise Refusal(refusal.status, f"{message}, so they are in the server's log") from None
+        raise HTTPError(refusal.status, f"{message}, so they are in the server's log") from None
 
 
 def _record_estimate(call: Call, counter: TokenCounter, request: bytes) -> None:

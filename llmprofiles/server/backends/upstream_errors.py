@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from llmprofiles.base.errors import Refusal, printable, without_folders
+from llmprofiles.base.errors import HTTPError, printable, without_folders
 from llmprofiles.server.backends.secrets import Secrets
 from llmprofiles.tools.common.server import ServerKind, read_object
 
@@ -16,15 +16,15 @@ _PROMPT_TOO_LONG = "the prompt is too long for the model's context: shorten it, 
 
 def refusal_for(
     status: int, content: bytes, headers: Mapping[str, str], server: ServerKind, secrets: Secrets
-) -> Refusal:
+) -> HTTPError:
     """Return our reply to an upstream's error. `headers` hold no secret any more."""
     if status == 401:  # Its own words may quote a part of the key.
-        return Refusal(502, "the upstream refused this gateway's key; check --upstream-key")
+        return HTTPError(502, "the upstream refused this gateway's key; check --upstream-key")
     unmasked = _explanation(content)
     error = secrets.mask(unmasked)
     message = f"the upstream answered {status}: {str(error.get('message', error))[:1000]}"
     if any(sign in str(unmasked) for sign in server.signs_of_a_full_context):
-        return Refusal(400, f"{_PROMPT_TOO_LONG}; {message}", code="context_length_exceeded")
+        return HTTPError(400, f"{_PROMPT_TOO_LONG}; {message}", code="context_length_exceeded")
     ours = status
     if status == 500 and any(sign in str(unmasked) for sign in server.signs_of_bad_input):
         ours = 400
@@ -36,7 +36,7 @@ def refusal_for(
     elif ours in (429, 503):
         headers = {"retry-after": "1", **headers} if "retry-after-ms" not in headers else headers
     kind, code, param = (_word(error.get(key)) for key in ("type", "code", "param"))
-    return Refusal(
+    return HTTPError(
         ours,
         message,
         param,
@@ -46,8 +46,8 @@ def refusal_for(
     )
 
 
-def broke_off() -> Refusal:
-    return Refusal(502, "the upstream broke off its reply")
+def broke_off() -> HTTPError:
+    return HTTPError(502, "the upstream broke off its reply")
 
 
 def _word(value: object) -> str | None:
@@ -57,7 +57,7 @@ def _word(value: object) -> str | None:
 def _explanation(content: bytes) -> dict[str, Any]:
     try:
         data = read_object(content)
-    except Refusal:
+    except HTTPError:
         return {"message": content.decode(errors="replace").strip() or "no reason given"}
     error = data.get("error") or data.get("detail") or data
     return error if isinstance(error, dict) else {"message": error}

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.core.content import Json
 from llmprofiles.core.events import End, Relayed
 from llmprofiles.server import wire
@@ -60,11 +60,11 @@ async def joined(lines: AsyncIterator[bytes], relay: Relay) -> Json:
             try:
                 return relay.join(events)
             except (AttributeError, LookupError, TypeError):
-                raise Refusal(502, "the upstream's reply is not in OpenAI's shape") from None
+                raise HTTPError(502, "the upstream's reply is not in OpenAI's shape") from None
         if name in (b"data", b"error"):
             event = _event(name, data)
             if event.get("error"):
-                raise Refusal(502, f"the upstream failed: {event['error']}")
+                raise HTTPError(502, f"the upstream failed: {event['error']}")
             events.append(relay.edit(event) or {})
     raise broke_off()
 

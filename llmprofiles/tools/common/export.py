@@ -12,8 +12,8 @@ from llmprofiles.base.errors import Notice
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import CallArguments, Resolution
 from llmprofiles.core.stack import Stack
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.settings.fields import FIXED_AT_LOAD
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.common.translation import IN_FORMAT, LONG_WINDOW, Translation
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from llmprofiles.base.errors import Refusal, without_folders
+from llmprofiles.base.errors import HTTPError, without_folders
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.events import Delta, End, Event
 from llmprofiles.core.resolution import CallArguments
@@ -151,7 +151,7 @@ class _Reader(ReplyReader):
     def _delta(self, data: Json) -> Delta:
         try:
             if error := data.get("error"):
-                raise Refusal(502, f"the upstream failed: {without_folders(error['message'])}")
+                raise HTTPError(502, f"the upstream failed: {without_folders(error['message'])}")
             choice = (data.get("choices") or [{}])[0]
             if choice.get("finish_reason") or data.get("usage"):
                 self._note_ending(data, choice)
@@ -165,7 +165,7 @@ class _Reader(ReplyReader):
                 [_piece(*numbered) for numbered in enumerate(calls)] if calls else (),
             )
         except (AttributeError, LookupError, TypeError, ValueError):
-            raise Refusal(502, "the upstream's reply is not in OpenAI's shape") from None
+            raise HTTPError(502, "the upstream's reply is not in OpenAI's shape") from None
 
     def _note_ending(self, data: Json, choice: Json) -> None:
         """A stream tells the reason in one event, and the counts in the next."""

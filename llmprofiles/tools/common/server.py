@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import pydantic_core
 
-from llmprofiles.base.errors import Refusal
+from llmprofiles.base.errors import HTTPError
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.events import Event
@@ -83,7 +83,7 @@ class OtherKeys(NamedTuple):
 
 
 class ReplyReader(ABC):
-    """Turns one reply into events. Each method raises `Refusal` for what it cannot read."""
+    """Turns one reply into events. Each method raises `HTTPError` for what it cannot read."""
 
     @abstractmethod
     def whole(self, content: bytes) -> Iterator[Event]: ...
@@ -229,7 +229,7 @@ async def look_up_or_nothing(look_up: LookUp, route: str) -> Json:
     """For a route that some releases, and some proxies in front of them, do not have."""
     try:
         return await look_up(route, None)
-    except Refusal as refusal:
+    except HTTPError as refusal:
         if refusal.status not in (400, 403, 404, 405):
             raise
         return {}
@@ -276,9 +276,9 @@ def listed_names(entries: Any, key: str) -> list[str]:
 
 def tokens_in(reply: Json) -> list[Any]:
     if not isinstance(tokens := reply.get("tokens"), list):
-        raise Refusal(502, "the upstream's reply holds no tokens")
+        raise HTTPError(502, "the upstream's reply holds no tokens")
     return tokens
 
 
-def not_json() -> Refusal:
-    return Refusal(502, "the upstream's reply is not a JSON object; is --upstream-kind right?")
+def not_json() -> HTTPError:
+    return HTTPError(502, "the upstream's reply is not a JSON object; is --upstream-kind right?")

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
-from llmprofiles.parsing.scripts.variables import OWN_ARGUMENTS
 from llmprofiles.parsing.typed import read_typed, repeats
-from llmprofiles.parsing.words import Word
+from llmprofiles.parsing.words import OWN_ARGUMENTS, Word
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.scalars import Bare, Invalid, read_json_text, read_switch, words
 from llmprofiles.settings.thinking import TEMPLATE_KEY

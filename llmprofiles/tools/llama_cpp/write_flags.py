@@ -5,10 +5,10 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
 from llmprofiles.settings import value_types
 from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.thinking import template_arguments
 from llmprofiles.tools.common.export import Export, ExportTask, json_text, number_text
 from llmprofiles.tools.common.translation import IN_FORMAT, Translation

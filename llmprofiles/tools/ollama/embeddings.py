@@ -8,7 +8,7 @@ import struct
 from collections.abc import Mapping
 from typing import Any
 
-from llmprofiles.base.errors import Refusal, quote
+from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.core.content import Json
 from llmprofiles.tools.ollama.tool import TOOL
 
@@ -23,9 +23,9 @@ def native_request(body: Json, runtime: Mapping[str, Any]) -> Json:
     encoding = body.get("encoding_format")
     if encoding not in _ENCODINGS:
         message = f"encoding_format must be float or base64, not {quote(encoding)}"
-        raise Refusal(400, message, "encoding_format")
+        raise HTTPError(400, message, "encoding_format")
     if body.get("input") in (None, []):
-        raise Refusal(400, "input must be a text or a list of texts, but it is missing", "input")
+        raise HTTPError(400, "input must be a text or a list of texts, but it is missing", "input")
     request = {key: body[key] for key in _PASSED if body.get(key) is not None}
     if request["input"] == "":  # Ollama would read it as a request only to load the model.
         request["input"] = [""]
@@ -41,7 +41,7 @@ def openai_reply(body: Json, reply: Json) -> Json:
     try:
         vectors = [_encoded(vector, body.get("encoding_format")) for vector in reply["embeddings"]]
     except (KeyError, TypeError, struct.error):
-        raise Refusal(502, "the upstream's reply holds no embeddings") from None
+        raise HTTPError(502, "the upstream's reply holds no embeddings") from None
     tokens = reply.get("prompt_eval_count", 0)
     return {
         "object": "list",

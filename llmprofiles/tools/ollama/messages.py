@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from llmprofiles.base.errors import Refusal, quote, without_folders
+from llmprofiles.base.errors import HTTPError, quote, without_folders
 from llmprofiles.core.content import Form, Json, messages_of, prompts, with_chosen_tool
 from llmprofiles.core.events import Delta, End, Event
 from llmprofiles.settings.thinking import thought_of
@@ -20,7 +20,7 @@ def translated(form: Form, body: Json) -> Json:
     body = with_chosen_tool(body) | {"stream": bool(body.get("stream"))}
     body.pop("parallel_tool_calls", None)
     if body.get("functions"):
-        raise Refusal(400, "functions: Ollama takes them only as tools", "functions")
+        raise HTTPError(400, "functions: Ollama takes them only as tools", "functions")
     if body.pop("tool_choice", None) == "none":
         body.pop("tools", None)
     if form == "chat":
@@ -28,7 +28,7 @@ def translated(form: Form, body: Json) -> Json:
         return body | {"messages": [_message(m, names) for m in messages_of(body)]}
     prompt = prompts(body.get("prompt"))[0]
     if not isinstance(prompt, str) or not prompt:
-        raise Refusal(400, f"prompt: Ollama takes some text, not {quote(prompt)}", "prompt")
+        raise HTTPError(400, f"prompt: Ollama takes some text, not {quote(prompt)}", "prompt")
     # A text completion continues its prompt, so no template may wrap it unless one is asked for.
     is_raw = not any(map(body.get, ("suffix", "system", "template")))
     return {"raw": is_raw} | body | {"prompt": prompt}
@@ -48,7 +48,7 @@ def _message(message: Json, names: dict[str, Any]) -> Json:
         if name := names.get(message.get("tool_call_id", ""), role == "tool" and found.get("name")):
             found["tool_name"] = name
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
-        raise Refusal(400, f"messages: cannot read {quote(message)}", "messages") from None
+        raise HTTPError(400, f"messages: cannot read {quote(message)}", "messages") from None
     if thought := thought_of(message):
         found["thinking"] = thought
     return {key: value for key, value in found.items() if not key.startswith("reasoning")}
@@ -60,7 +60,7 @@ def _image(part: Json) -> str:
     head, _, data = url.partition(";base64,") if isinstance(url, str) else ("", "", "")
     if not (head.startswith("data:") and data):
         message = "messages: Ollama takes text, and images as base64 data: URLs"
-        raise Refusal(400, f"{message}, not {quote(part)}", "messages")
+        raise HTTPError(400, f"{message}, not {quote(part)}", "messages")
     return data
 
 
@@ -89,7 +89,7 @@ class OllamaReader(ReplyReader):
 
     def _delta(self, data: Json) -> Delta:
         if error := data.get("error"):
-            raise Refusal(502, f"the upstream failed: {without_folders(str(error))}")
+            raise HTTPError(502, f"the upstream failed: {without_folders(str(error))}")
         try:
             message = data.get("message") or {}
             return Delta(
@@ -125,5 +125,5 @@ class OllamaReader(ReplyReader):
             raise _misshapen() from None
 
 
-def _misshapen() -> Refusal:
-    return Refusal(502, "the upstream's reply is not in Ollama's shape")
+def _misshapen() -> HTTPError:
+    return HTTPError(502, "the upstream's reply is not in Ollama's shape")

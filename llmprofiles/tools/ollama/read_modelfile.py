@@ -15,7 +15,6 @@ from llmprofiles.settings.scalars import words
 from llmprofiles.tools.common.preset import Entry, Preset
 from llmprofiles.tools.common.source import Source
 from llmprofiles.tools.common.tool import Tool
-from llmprofiles.tools.launchers import dockerfile
 from llmprofiles.tools.ollama.modelfile_syntax import read_instructions
 from llmprofiles.tools.ollama.tool import MACHINE_OPTIONS, OPTIONS, TOOL
 
@@ -37,12 +36,25 @@ _MARK = re.compile(r"^[ \t]*+(?:PARAMETER[ \t]++\w|SYSTEM[ \t]++\")", re.I | re.
 _FROM = re.compile(r"^[ \t]*+FROM[ \t]++\S++(?! import )", re.I | re.M)
 _PATH = re.compile(r"\A(?:[./~\\]|[A-Za-z]:[/\\])|\.(?:gguf|bin|safetensors)\Z|/\Z", re.I)
 _RUNS_ON = re.compile(r'"[^\S\n]++#[^\n]{0,500}+\n|"""[^\n]{0,500}+\n')
+_NAME = re.compile(r"(?:^|[/\\.])(?:docker|container)file(?:[.-][^/\\]*+)?\Z", re.IGNORECASE)
+_FIRST = re.compile(r"(?:FROM|ARG)\s", re.IGNORECASE)
+_OURS = re.compile(r"^[ \t]*+(?:RUN|CMD|ENTRYPOINT|ENV|COPY|EXPOSE|WORKDIR)[ \t]", re.MULTILINE)
+_OLLAMAS = re.compile(r"^[ \t]*+(?:PARAMETER|TEMPLATE|SYSTEM)[ \t]", re.MULTILINE | re.IGNORECASE)
 _GO_ESCAPE = re.compile(r'\\(?:[abfnrtv\\"]|x[0-7][0-9a-f]|u[0-9a-f]{4}|U00(?:0.|10)[0-9a-f]{4})')
+
+
+def is_dockerfile(source: Source) -> bool:
+    """A Dockerfile starts with FROM too."""
+    content = source.text.content
+    if source.is_document or source.is_named("modelfile") or not _FIRST.match(source.first_line):
+        return False
+    is_marked = _NAME.search(source.text.name) or _OURS.search(content)
+    return bool(is_marked) and not _OLLAMAS.search(content)
 
 
 def detect(source: Source) -> bool:
     content = source.text.content
-    if source.is_document or content.startswith("#!") or dockerfile.detect(source):
+    if source.is_document or content.startswith("#!") or is_dockerfile(source):
         return False
     is_first = source.first_line.upper().startswith(_INSTRUCTIONS)
     is_marked = _MARK.search(content) or (is_first and _FROM.search(content))

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 
 from llmprofiles.base.errors import quote
-from llmprofiles.models.reference import ModelRef
 from llmprofiles.models.store import find_model
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.tools.common.export import Export, ExportTask, number_text
 from llmprofiles.tools.common.tool import version_text
 from llmprofiles.tools.common.translation import IN_FORMAT, Translation

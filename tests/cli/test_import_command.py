@@ -1,0 +1,78 @@
+import pytest
+
+from tests.sources.test_registry import SAMPLES, text_of
+
+MODELFILE = "FROM x\nPARAMETER temperature 0.2\n"
+LOSSY = "temperature: 0.2\ntop_a: 0.5\n"
+
+
+def test_the_profile_is_small_and_says_where_it_came_from(llmprof, write):
+    write("bots/Modelfile", MODELFILE)
+    result = llmprof("import", "bots/Modelfile")
+    assert result.stdout == (
+        "# Imported from Modelfile (format ollama).\nversion: 1\n"
+        "temperature: 0.2\ntop_p: 0.9\nmin_p: 0\n"
+    )
+    assert "read as an Ollama Modelfile" in result.stderr
+
+
+def test_boxes_that_a_tool_saved_untouched_are_left_out(llmprof, write):
+    write("p.json", llmprof("props", "--temp", 0.2).stdout)
+    assert llmprof("import", "p.json").stdout.splitlines()[1:] == ["version: 1", "temperature: 0.2"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_the_profile_resolves_as_its_source_does(llmprof, resolved, write, sample):
+    write("preset", text_of(sample))
+    assert llmprof("import", "preset", "--strict", "-o", "p.yaml").exit_code == 0
+    imported, direct = resolved("-p", "p.yaml"), resolved("-p", "preset")
+    assert (imported["sampling"], imported["runtime"]) == (direct["sampling"], direct["runtime"])
+
+
+def test_a_loss_is_a_notice_and_a_comment(llmprof, write):
+    write("t.yaml", LOSSY)
+    result = llmprof("import", "t.yaml")
+    assert result.exit_code == 0
+    assert "# top_a (t.yaml:2) is left out" in result.stdout
+    assert "notice: top_a (t.yaml:2) is left out" in result.stderr
+
+
+def test_strict_makes_a_loss_an_error_and_writes_nothing(llmprof, write, folder):
+    write("t.yaml", LOSSY)
+    result = llmprof("import", "t.yaml", "--strict", "-o", "p.yaml")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "t.yaml:2:1: top_a" in result.stderr
+    assert not (folder / "p.yaml").exists()
+
+
+def test_a_file_is_only_replaced_with_force(llmprof, write):
+    write("Modelfile", MODELFILE)
+    target = write("p.yaml", "mine")
+    assert "--force" in llmprof("import", "Modelfile", "-o", target).stderr
+    assert target.read_text() == "mine"
+    assert llmprof("import", "Modelfile", "-o", target, "--force").exit_code == 0
+    assert "temperature: 0.2" in target.read_text()
+
+
+def test_standard_input_takes_a_section_too(llmprof):
+    assert "top_k: 3" in llmprof("import", "-", input="llama-server --top-k 3").stdout
+    assert "top_k: 4" in llmprof("import", "--", "-#b", input="[a]\n[b]\ntop-k = 4").stdout
+
+
+def test_from_overrules_detection(llmprof, write):
+    write("t.yaml", "min_p: 0.1\n")
+    assert "top_k: 0" in llmprof("import", "t.yaml", "--from", "textgen").stdout
+    assert llmprof("import", "hf:t.yaml", "--from", "textgen").exit_code == 2
+
+
+def test_a_profile_of_our_own_passes_through_whole_with_a_notice(llmprof, write):
+    write("p.yaml", "extends: precise\ntop_k: 3\nlimits: {top_k: {max: 9}}\n")
+    result = llmprof("import", "p.yaml")
+    assert "extends: [precise]\ntop_k: 3\nlimits:\n  top_k: {max: 9}\n" in result.stdout
+    assert "--from textgen" in result.stderr
+
+
+def test_a_files_text_cannot_add_lines_to_the_profile(llmprof, resolved, write):
+    write("g.json", '{"transformers_version": "4", "x\\nseed: 5\\u2028top_k: 1\\u001b": 1}')
+    assert llmprof("import", "g.json", "-o", "p.yaml").exit_code == 0
+    assert [resolved("-p", "p.yaml")["sampling"][field] for field in ("seed", "top_k")] == [-1, 50]

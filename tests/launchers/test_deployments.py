@@ -1,0 +1,187 @@
+"""systemd and Quadlet units, compose files, Dockerfiles and Kubernetes manifests."""
+
+import pytest
+
+from tests.presets import said, taken
+
+IMAGE = "ghcr.io/ggml-org/llama.cpp:server-cuda"
+POD = "apiVersion: v1\nkind: Pod\nspec:\n  containers:\n  - name: chat\n"
+SAME = {
+    "quotes.service": """[Unit]
+Description=Everyone's "chat
+[Service]
+Environment="REST=-r 'a; b'" LLAMA_ARG_TOP_K=7
+Environment=T=0.2
+ExecStartPre=/bin/llama-server --temp 9
+ExecStart=/bin/llama-server --temp 8
+ExecStart=
+ExecStart=-/bin/llama-server \\
+# --temp 7
+  --temp ${T} $REST
+""",
+    "unset.service": r"""[Service]
+Environment=LLAMA_ARG_TOP_K=7 LLAMA_ARG_MIN_P=0.5
+UnsetEnvironment=LLAMA_ARG_MIN_P
+ExecStart=/bin/sh -c 'exec llama-server --temp 0.2 -r "a\x3b b"'
+""",
+    "chat.container": f"""[Container]
+Image={IMAGE}
+Environment=LLAMA_ARG_TOP_K=7
+Exec=--temp 0.2 -r "a; b"
+[Install]
+WantedBy=default.target
+""",
+    "merged.yml": f"""version: "3.9"
+x-base: &base
+  image: {IMAGE}
+  environment: {{LLAMA_ARG_TOP_K: 7}}
+services:
+  cache: {{image: redis, command: redis-server -c 3}}
+  chat:
+    <<: *base
+    command: >
+      --temp ${{TEMP:-0.2}}
+      -r "a; b"
+""",
+    "shell.yml": """services:
+  chat:
+    image: mine
+    environment: [T=0.2]
+    entrypoint: [bash, -c, 'exec llama-server --temp $$T "$$@"', --]
+    command: [--top-k, 7, -r, a; b]
+""",
+    "Dockerfile": f"""# syntax=docker/dockerfile:1
+ARG BASE={IMAGE}
+FROM debian AS build
+ENV LLAMA_ARG_MIN_P=0.5
+RUN cmake --build . --target llama-server
+FROM $BASE
+ARG K=7
+ENV LLAMA_ARG_TOP_K=$K
+CMD ["--temp", "0.2", \\
+     "-r", "a; b"]
+""",
+    "Containerfile": """from debian
+env T 0.2
+run <<END
+CMD llama-server --temp 9
+END
+entrypoint /app/llama-server --temp $T --top-k 7 -r 'a; b'
+""",
+    "pod.yaml": f"""apiVersion: v1
+kind: Service
+---
+{POD}    image: {IMAGE}
+    env:
+    - {{name: T, value: "0.2"}}
+    - {{name: LLAMA_ARG_TOP_K, value: "7"}}
+    args: [--temp, $(T), -r, a; b]
+  - name: metrics
+    image: exporter
+    args: [-c, "3"]
+""",
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_each_file_is_read_by_its_own_rules(load, name):
+    result = load(name, SAME[name])
+    assert taken(result) == {"temperature": 0.2, "top_k": 7, "stop": ("a; b",)}
+    assert said(result) == ""
+
+
+def test_a_value_in_a_later_document_keeps_its_line(load):
+    assert load("pod.yaml", SAME["pod.yaml"]).provenance["top_k"].source == "pod.yaml:12"
+
+
+def compose(lines):
+    return f"services:\n  chat:\n    image: {IMAGE}\n    {lines}\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.yml", compose("command: --temp $T"), "--temp (a.yml:4) is left out"),
+        ("a.yml", compose("environment: [LLAMA_ARG_TOP_K]"), "LLAMA_ARG_TOP_K (a.yml:4) is left"),
+        ("a.yml", compose("extends: base"), "the service that it extends (a.yml:4) is not read"),
+        ("a.yml", compose("build: ."), "its Dockerfile (a.yml:4) is not read"),
+        ("a.yml", compose("entrypoint: /go.sh"), "/go.sh (a.yml:4) is not read"),
+        ("a.yml", compose("command: --grammar-file /g"), "its file is inside the container"),
+        ("a.yml", compose("command: sh -c 'llama-server -jf /g'"), "is inside the container"),
+        (
+            "a.yml",
+            compose("command: >\n      -m a\n      # old\n      -s 1"),
+            "a comment needs a line of its own",
+        ),
+        ("a.yml", "services: {a: {image: me/llama.cpp:server}}", "the entry point of me/llama"),
+        (
+            "a.yaml",
+            f"{POD}    image: {IMAGE}\n    envFrom: [{{configMapRef: {{name: site}}}}]",
+            "the ConfigMap site (a.yaml:7) is not read",
+        ),
+        (
+            "a.yaml",
+            f"{POD}    image: {IMAGE}\n    env: [{{name: LLAMA_ARG_TOP_K, valueFrom: {{}}}}]",
+            "LLAMA_ARG_TOP_K (a.yaml:7) is left out",
+        ),
+        (
+            "a.service",
+            "Environment=T=1\nEnvironmentFile=/a\nExecStart=llama-server --temp ${T}",
+            'it may be "1"',
+        ),
+    ],
+)
+def test_what_comes_from_outside_the_file_is_told(load, name, content, message):
+    result = load(name, content)
+    assert taken(result) == {}
+    assert message in said(result, "unsupported")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "neighbour"),
+    [
+        ("a.yml", compose("command: --temp ${T:-1}"), ".env"),
+        ("a.yml", compose("command: --temp ${T-1}"), ".env"),
+        ("compose.yaml", compose("command: --temp 1"), "compose.override.yml"),
+        ("a.service", "[Service]\nExecStart=@/bin/llama-server llm --temp 1", "a.service.d/b.conf"),
+    ],
+)
+def test_a_file_that_is_picked_up_from_beside_it_is_named(load, write, name, content, neighbour):
+    assert said(load(name, content)) == ""
+    write(neighbour, "T=0.9")
+    assert said(load(name, content)).startswith(f"{neighbour.partition('/')[0]} ({name}:")
+
+
+def test_a_flag_and_its_value_in_one_item_are_told(load):
+    assert "--temp 1 (a.yml:4) is left out" in said(load("a.yml", compose("command: [--temp 1]")))
+
+
+def test_each_service_is_a_section_whichever_server_it_runs(load, refusal):
+    content = compose("command: --top-k 3") + (
+        "  big:\n    image: vllm/vllm-openai\n    command: m --max-model-len 2K\n"
+    )
+    assert "2 presets: chat, big" in refusal("a.yml", content)
+    assert load("a.yml#chat", content).config.top_k == 3
+    big = load("a.yml#big", content)
+    assert taken(big)["n_ctx"] == 2048
+    assert "(format vllm)" in said(big, "info")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.yml", "services: {a: {image: redis}}", "holds no llama-server command"),
+        (
+            "a.yml",
+            "services: {a: {command: python -m llama_cpp.server --model a.gguf --seed 1}}",
+            "holds no llama-server command",
+        ),
+        ("Dockerfile", 'FROM nginx\nCMD ["nginx"]', "holds no llama-server command"),
+        ("a.service", "[Service]\nExecStart=/opt/go.sh", "import that script"),
+        ("a.yaml", POD + "    image: {{ .Values.image }}", "a.yaml:6:12: this is a template"),
+        ("a.yml", compose("command: [{a: b}]"), 'a.yml:4:14: "command" must hold text'),
+        ("a.yml", compose("command: --top-p 7"), "a.yml:4:22: top_p must be from 0 to 1"),
+    ],
+)
+def test_a_file_that_cannot_be_used_names_the_cause(refusal, name, content, message):
+    assert message in refusal(name, content)

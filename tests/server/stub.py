@@ -13,6 +13,10 @@ PROPS = {
     "default_generation_settings": {"params": {"temperature": 0.25, "n_predict": -1}, "n_ctx": 512},
     "model_path": "/srv/models/stub.gguf",
 }
+PASS_FAULTS = [
+    word for key in ("fault", "raw", "status", "headers") for word in ("--pass-key", key)
+]
+"""With these flags, a gateway that has limits lets a test tell the stub how to fail."""
 REPLY = {"choices": [{"index": 0, "finish_reason": "stop", "message": {"content": "hi"}}]}
 EVENT = b'data: {"choices":[{"index":0,"delta":{"content":"hi"}}]}\n\n'
 

@@ -198,7 +198,7 @@ def test_the_ollama_client_lists_shows_and_loads_models(server):
 def test_ollamas_options_act_and_those_for_loading_get_a_notice(server):
     def generate(**options):
         body = {"prompt": "1, 2, 3,", "raw": True, "stream": False, "keep_alive": "5m"}
-        body |= {"logprobs": True, "options": {"temperature": 0, "num_ctx": 8192} | options}
+        body |= {"logprobs": True, "options": {"temperature": 0, "num_gpu": 0} | options}
         return server.post("/api/generate", body)
 
     generate()  # From here on the prompt is cached.
@@ -206,7 +206,7 @@ def test_ollamas_options_act_and_those_for_loading_get_a_notice(server):
     text = server.post("/v1/completions", {"prompt": "1, 2, 3,", "temperature": 0, "n_predict": 4})
     assert free["response"] == text["choices"][0]["text"]
     assert "".join(entry["token"] for entry in free["logprobs"]) == free["response"]
-    assert ("unsupported", "options.num_ctx") in kinds(free["notices"])
+    assert ("unsupported", "options.num_gpu") in kinds(free["notices"])
     assert free["eval_duration"] > 0
     stop = free["response"][2:4]
     assert generate(stop=[stop])["response"] == free["response"].partition(stop)[0]

@@ -241,7 +241,7 @@ def test_a_refusal_names_its_cause_in_the_apis_own_shape(gateway, path, more, na
         ("/v1/messages", {"context_management": {"a": 1}}, ("unsupported", "context_management")),
         ("/v1/messages", {"top_k": 3}, ("unsupported", "top_k")),
         ("/api/chat", {"keep_alive": 0}, ("unsupported", "keep_alive")),
-        ("/api/chat", {"options": {"num_ctx": 9}}, ("unsupported", "options.num_ctx")),
+        ("/api/chat", {"options": {"num_ctx": 9}}, ("unsupported", "n_ctx")),
         ("/api/generate", {"options": {"model": "x"}}, ("unsupported", "options.model")),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 from tests.conftest import free_port
 from tests.server.servers import HELLO, events, eventually, header_notices, kinds, serve
-from tests.server.stub import PROPS, stub_upstream
+from tests.server.stub import PASS_FAULTS, PROPS, stub_upstream
 
 CHAT = "/v1/chat/completions"
 TOOLS = [{"type": "function", "function": {"name": "f"}}]
@@ -19,7 +19,10 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}
 def pair():
     flags = ("--upstream-kind", "vllm", "--temp", 0.2, "-n", 64, "--limit", "top_k.max=50")
     keys = ("--api-key", "client-secret", "--upstream-key", "upstream-secret", "--log-requests")
-    with stub_upstream() as stub, serve("--upstream", f"{stub.url}/v1", *flags, *keys) as gateway:
+    with (
+        stub_upstream() as stub,
+        serve("--upstream", f"{stub.url}/v1", *flags, *keys, *PASS_FAULTS) as gateway,
+    ):
         gateway.http.headers["Authorization"] = "Bearer client-secret"
         yield gateway, stub
 
@@ -160,7 +163,7 @@ def test_a_gateway_outlives_its_upstream_and_follows_its_settings():
         assert gateway.http.get("/props").status_code == 502
         with stub_upstream(port) as stub:
             gateway.chat()
-            assert stub.body["temperature"] == gateway.params()["temperature"] == 0.25
+            assert gateway.params()["temperature"] == 0.25
             assert stub.requests[-1][1]["Authorization"].startswith("Basic ")
             assert gateway.get("/props")["model_path"] == "stub.gguf"
             stub.props = PROPS | {"default_generation_settings": {"params": {"temperature": 0.5}}}

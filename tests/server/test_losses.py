@@ -49,7 +49,7 @@ def test_ollamas_own_num_keep_is_shown_and_a_whole_window_is_given_its_size(stub
     with serve("--upstream", stub.url, *flags, "--repeat-last-n", -1) as gateway:
         assert kinds(gateway.chat()["notices"]) == [("adjusted", "repeat_last_n")]
         shown = gateway.params(), gateway.post("/resolve", {})["sampling"]
-    assert (stub.body["options"]["num_keep"], stub.body["options"]["repeat_last_n"]) == (7, 512)
+    assert stub.body["options"] == {"repeat_penalty": 1.2, "repeat_last_n": 512}
     assert [(each["n_keep"], each["repeat_last_n"]) for each in shown] == [(7, 512)] * 2
 
 

@@ -102,7 +102,7 @@ def test_the_operator_can_withhold_unknown_keys_and_any_other(stub):
         reply = gateway.chat(id_slot=1, top_k=3, novel=0, n_cache_reuse=8)
     assert {field for _, field in kinds(reply["notices"])} == {"id_slot", "top_k", "novel"}
     assert stub.body.keys() & {"id_slot", "novel", "n_cache_reuse"} == {"n_cache_reuse"}
-    assert stub.body["top_k"] == 40
+    assert "top_k" not in stub.body
 
 
 def test_keep_alive_can_be_kept_from_ollama(stub):

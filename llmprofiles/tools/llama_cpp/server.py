@@ -1,10 +1,11 @@
 """Requests to llama-server, and what its `/props` tells."""
 
+import contextlib
 import os
 from typing import Any
 from urllib.parse import urlencode
 
-from llmprofiles.base.errors import ConfigError, Notice
+from llmprofiles.base.errors import ConfigError, HTTPError, Notice
 from llmprofiles.core.content import Form, Json, with_chosen_tool
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import CallArguments
@@ -176,7 +177,9 @@ class LlamaServer(OpenAICompatible):
         template, path = props.get("chat_template"), props.get("model_path")
         repeated = {"model_path": os.path.basename(path)} if isinstance(path, str) else {}
         repeated |= {key: props[key] for key in ("total_slots", "modalities") if key in props}
-        listing = await look_up_or_nothing(look_up, "/v1/models")
+        listing = {}
+        with contextlib.suppress(HTTPError):  # Without it, the file still names the model.
+            listing = await look_up("/v1/models", None)
         info = ModelInfo(
             layer=layer,
             chat_template=template if isinstance(template, str) else None,

@@ -47,6 +47,23 @@ FOREIGN_SPELLINGS = {
 }
 """Other engines' names for what a field does here. They are not aliases: many differ in meaning."""
 
+OTHER_SERVERS_SPELLINGS = {
+    **FOREIGN_SPELLINGS,
+    "budget_tokens": "reasoning_budget",
+    "effort": "reasoning_effort",
+    "format": "json_schema",
+    "guided_grammar": "grammar",
+    "guided_json": "json_schema",
+    "logprobs": "n_probs",
+    "max_gen_len": "n_predict",
+    "max_length": "n_predict",
+    "max_token_count": "n_predict",
+    "max_tokens_to_sample": "n_predict",
+    "response_format": "json_schema",
+    "top_logprobs": "n_probs",
+}
+"""These are all the keys, besides ours, by which some server lets a request set a field."""
+
 NESTS = ("options", "extra_body", "sampling_params", "generation_config", "generation_settings")
 """Keys under which other servers take settings. The resolver never looks inside them."""
 

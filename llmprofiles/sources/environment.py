@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from llmprofiles.base.errors import ConfigError, Problem, closest, printable, quote
 from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX, CachePlace
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.parsing.builder import LayerBuilder
@@ -56,19 +57,24 @@ class Environment:
             for name, text in env.items()
             if text and self._is_ours(name)
         ]
+        self._blanks = {
+            self._key(name): Origin("env", name)
+            for name, text in env.items()
+            if self._is_ours(name) and not text.strip()
+        }
         self._all_in_file: dict[str, str] = {}
         self._in_file: Variables = []
-        self._file: Path | None = None
+        self.file: Path | None = None
         self._folder = Path()
         named = dict(self._in_process).get("env_file")
         if file is not None:
             named = Setting(file, Origin("cli", "--env-file"))
         if named is not None:
-            self._file = Path(os.path.expanduser(named.value))
-            text = read_file(self._file, "env file", named.origin)
+            self.file = Path(os.path.expanduser(named.value))
+            text = read_file(self.file, "env file", named.origin)
             self._in_file = list(self._file_variables(text, env))
-            if self._file.is_file():  # A pipe has no folder for paths to start from.
-                self._folder = self._file.parent
+            if self.file.is_file():  # A pipe has no folder for paths to start from.
+                self._folder = self.file.parent
         if only_places:
             self._in_process = [entry for entry in self._in_process if entry[0] in _PLACES]
             self._in_file = [entry for entry in self._in_file if entry[0] in _PLACES]
@@ -89,6 +95,24 @@ class Environment:
         if name in _PATHS and not is_stream:
             return found._replace(value=self._path_in_file(found.value))
         return found
+
+    def blank(self, name: str) -> Origin | None:
+        """Return the place at which a variable, such as `api_key`, is set but blank."""
+        return self._blanks.get(name)
+
+    def key_for(self, url: URL) -> str | None:
+        """Return the upstream's key if `url` leads to the upstream, and to no other server."""
+        key = self.control("upstream_key")
+        upstream = self.control("upstream")
+        if key is None or upstream is None:
+            return None
+        try:
+            upstream_url = URL.parse(upstream.value)
+        except ConfigError:
+            return None
+        if not upstream_url.is_same_server(url):
+            return None
+        return str(key.value)
 
     def variable(self, name: str) -> str | None:
         """Any variable, by its whole name."""
@@ -114,9 +138,9 @@ class Environment:
         layers = (
             [self._layer(self._in_process, LayerBuilder(self.fields))] if self._in_process else []
         )
-        if self._file is not None:
+        if self.file is not None:
             builder = LayerBuilder(self.fields, self._folder)
-            builder.files.append(self._file)
+            builder.files.append(self.file)
             if nested := dict(self._in_file).get("env_file"):
                 message = f"{nested.origin.short} is ignored: an env file cannot name another"
                 builder.notice("no_effect", None, message, nested.origin, code="nested_env_file")
@@ -211,6 +235,9 @@ class Environment:
                 if not written.partition("=")[2].lstrip().startswith("'"):
                     value = _expand(value, known, origin)
                 yield self._key(name), Setting(value, origin)
+            if self._is_ours(name) and value is not None and not value.strip():
+                place = Origin("env", f"{span.file}:{span.line}: {name}", span._replace(text=""))
+                self._blanks.setdefault(self._key(name), place)
             known[name] = self._all_in_file[name] = value or ""
         if problems:
             raise ConfigError(*problems)

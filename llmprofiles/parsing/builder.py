@@ -50,9 +50,15 @@ class LayerBuilder:
         self.notices.append(Notice(kind, field, message, origin, hint, code))
 
     def fail(
-        self, message: str, origin: Origin, field: str | None = None, hint: str | None = None
+        self,
+        message: str,
+        origin: Origin,
+        field: str | None = None,
+        hint: str | None = None,
+        *,
+        code: str = "invalid",
     ) -> None:
-        self.problems.append(Problem(message, origin, field, hint))
+        self.problems.append(Problem(message, origin, field, hint, code))
 
     @contextmanager
     def reading(self, field: str, origin: Origin) -> Iterator[None]:

@@ -1,11 +1,6 @@
-"""The fields that llama-server has. In a request they go by our names."""
+"""The fields that llama-server has, and its flag for each. In a request they go by our names."""
 
-from llmprofiles.tools.common.tool import DRY_AND_XTC, Tool
-
-
-def _dashed(fields: str) -> dict[str, str]:
-    return {field: field.replace("_", "-") for field in fields.split()}
-
+from llmprofiles.tools.common.tool import Tool
 
 FLAG_OF = {
     "temperature": "temp",
@@ -18,21 +13,55 @@ FLAG_OF = {
     "stop": "reverse-prompt",
     "n_keep": "keep",
     "n_ctx": "ctx-size",
-    **_dashed("samplers dynatemp_range top_k top_p min_p repeat_penalty repeat_last_n"),
-    **_dashed(f"presence_penalty frequency_penalty {DRY_AND_XTC} dry_penalty_last_n mirostat"),
-    **_dashed("adaptive_target adaptive_decay seed n_predict ignore_eos logit_bias grammar"),
-    **_dashed("json_schema cache_prompt context_shift chat_template"),
-    **_dashed("reasoning reasoning_budget"),
+    "samplers": "samplers",
+    "dynatemp_range": "dynatemp-range",
+    "top_k": "top-k",
+    "top_p": "top-p",
+    "min_p": "min-p",
+    "repeat_penalty": "repeat-penalty",
+    "repeat_last_n": "repeat-last-n",
+    "presence_penalty": "presence-penalty",
+    "frequency_penalty": "frequency-penalty",
+    "dry_multiplier": "dry-multiplier",
+    "dry_base": "dry-base",
+    "dry_allowed_length": "dry-allowed-length",
+    "xtc_probability": "xtc-probability",
+    "xtc_threshold": "xtc-threshold",
+    "dry_penalty_last_n": "dry-penalty-last-n",
+    "mirostat": "mirostat",
+    "adaptive_target": "adaptive-target",
+    "adaptive_decay": "adaptive-decay",
+    "seed": "seed",
+    "n_predict": "n-predict",
+    "ignore_eos": "ignore-eos",
+    "logit_bias": "logit-bias",
+    "grammar": "grammar",
+    "json_schema": "json-schema",
+    "cache_prompt": "cache-prompt",
+    "context_shift": "context-shift",
+    "chat_template": "chat-template",
+    "reasoning": "reasoning",
+    "reasoning_budget": "reasoning-budget",
     "reasoning_effort": "chat-template-kwargs",  # Only newer builds have a flag of its own.
 }
-"""Each field's flag, without its dashes."""
+"""This maps each field to its flag, without the dashes."""
+
 MACHINE_FLAG_OF = {"n_threads": "threads", "n_batch": "batch-size", "n_gpu_layers": "n-gpu-layers"}
+"""These flags fit a model to one machine. They are exported, but never imported."""
+
 REQUEST_ONLY = ("min_keep", "n_probs", "post_sampling_probs", "n_discard")
+"""A request can set these fields, but no flag can."""
+
 _FLAG_ONLY = ("n_ctx", "context_shift", "chat_template")
+"""A flag can set these fields, but no request can."""
 
 TOOL = Tool(
-    "llama-server",
-    {field: field for field in (*FLAG_OF, *REQUEST_ONLY) if field not in _FLAG_ONLY},
-    lacks=dict.fromkeys(("tfs_z", "penalize_nl", "penalty_prompt"), "llama.cpp has removed it")
-    | {"system_prompt": "llama-server has none; send it as each chat's first message"},
+    title="llama-server",
+    keys={field: field for field in (*FLAG_OF, *REQUEST_ONLY) if field not in _FLAG_ONLY},
+    lacks={
+        "tfs_z": "llama.cpp has removed it",
+        "penalize_nl": "llama.cpp has removed it",
+        "penalty_prompt": "llama.cpp has removed it",
+        "system_prompt": "llama-server has none; send it as each chat's first message",
+    },
 )

@@ -7,7 +7,6 @@ from typing import Any, Literal
 from urllib.parse import parse_qsl
 
 from llmprofiles.base.extras import missing_extra
-from llmprofiles.server.reload import watch_one
 
 try:
     from starlette.concurrency import run_in_threadpool
@@ -27,13 +26,14 @@ from llmprofiles.server.backends.backend import no_tokens
 from llmprofiles.server.backends.host_app import check_limits_by_model
 from llmprofiles.server.backends.planner import outgoing
 from llmprofiles.server.calls import Call, Reading
+from llmprofiles.server.config import Offers, ServerConfig
 from llmprofiles.server.faults import error_body, refusal_of
 from llmprofiles.server.host_apis import HostWithApis, api_body
 from llmprofiles.server.host_routes import Handling, HostRoutes
 from llmprofiles.server.host_unlisted import UnlistedRoutes, how_to_list
-from llmprofiles.server.offers import Offers, Stacks
 from llmprofiles.server.pipeline import Pipeline
 from llmprofiles.server.respond import respond
+from llmprofiles.server.router import build_router
 from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.sources.environment import Environment
@@ -94,25 +94,27 @@ class SamplingMiddleware:
             raise ConfigError(Problem("a resolver already holds every layer", hint=hint))
         flags = functools.partial(mapping_layer, cli or {}, limits or {})
 
-        def load() -> Stacks:
+        def load() -> ServerConfig:
             environment = Environment(env, env_file, fields_of(config), env_prefix)
             base = resolver.stack if resolver else load_stack(profile, environment, flags, on_limit)
-            return Stacks.load(base, offer)
+            return ServerConfig.for_app(base, offer, self._host.name)
 
         first = load()
-        self._watcher = watch_one(load, self._host, first, reloads=resolver is None)
+        reload.log_notices(first.private_notices)
+        build = functools.partial(build_router, lambda *_: self._host)
+        self._watcher = reload.ConfigWatcher(load, build, first, reloads=resolver is None)
         self._unlisted = UnlistedRoutes(first)
         self._fields = first.base.fields
         self._pipeline = Pipeline(self._watcher, passed=_passable(pass_keys, self._fields))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         route = self._routes.match(scope) if scope["type"] == "http" else "pass"
-        if route == "pass" or (route == "models" and not self._watcher.router.offered):
+        if route == "pass" or (route == "models" and not self._watcher.current.offered):
             await self.app(scope, receive, send)
             return
         await self._reload()
         if route == "models":
-            await self.app(scope, receive, host_replies.listing(send, self._watcher.router))
+            await self.app(scope, receive, host_replies.listing(send, self._watcher.current))
             return
         if route in ("unlisted", "suspect"):
             await self._pass_on(scope, receive, send, is_suspect=route == "suspect")
@@ -133,9 +135,9 @@ class SamplingMiddleware:
     async def _pass_on(
         self, scope: Scope, receive: Receive, send: Send, *, is_suspect: bool
     ) -> None:
-        stacks = self._watcher.router.setup.stacks
-        if stacks is not self._unlisted.stacks:
-            self._unlisted = UnlistedRoutes(stacks)
+        config = self._watcher.config
+        if config is not self._unlisted.config:
+            self._unlisted = UnlistedRoutes(config)
         await self._unlisted.pass_on(self.app, scope, receive, send, is_suspect=is_suspect)
 
     async def _answer(

@@ -1,7 +1,7 @@
 """The published JSON Schemas, generated from the configs. `make generate` writes them."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 from llmprofiles.base.errors import NoticeKind, check_choice
@@ -225,43 +225,11 @@ def props_schema(fields: FieldTable) -> Schema:
     return record(common, description="The /props JSON, in either shape.", oneOf=shapes)
 
 
-def server_schema(fields: FieldTable) -> Schema:
-    from llmprofiles.sources.server_file import REQUIRED, SECTIONS, TOP_KEYS, profile_keys
-
-    profile = profile_schema(fields)
-    profile["properties"]["when"]["items"]["properties"]["then"] = {"$ref": "#/$defs/profile"}
-    of_a_profile = {
-        key: {"$ref": f"#/$defs/profile/properties/{key}"} for key in profile["properties"]
-    }
-
-    def part(own: Mapping[str, Spec], required: str | None = None) -> Schema:
-        keys: Schema = {
-            key: {"description": spec.help, "anyOf": [spec.json_schema(), *spec.type.spellings]}
-            for key, spec in own.items()
-        }
-        keys = {key: of_a_profile[key] for key in profile_keys(of_a_profile, own)} | keys
-        return record(
-            {required: keys.pop(required)} if required else {}, keys, additionalProperties=False
-        )
-
-    schema = part(TOP_KEYS)
-    schema["properties"] |= {
-        name: {"type": "object", "additionalProperties": part(own, REQUIRED.get(name))}
-        for name, own in SECTIONS.items()
-    }
-    return {
-        "description": "The file of `llmprof serve --config`.",
-        **schema,
-        "$defs": {"profile": profile},
-    }
-
-
 GENERATORS: dict[str, Callable[[FieldTable], Schema]] = {
     "profile": profile_schema,
     "request": request_schema,
     "resolve": resolve_schema,
     "props": props_schema,
-    "server": server_schema,
 }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from llmprofiles import schemas
 from llmprofiles.base.files import write_atomically
 from llmprofiles.engine.receipt import Receipt
+from llmprofiles.server.config_schema import server_schema
 from llmprofiles.settings.fields import fields_of
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -60,6 +61,7 @@ def field_reference() -> str:
 def generated() -> dict[Path, str]:
     files = {ROOT / "docs" / "fields.md": field_reference()}
     published = {name: schemas.published(name, fields_of()) for name in schemas.GENERATORS}
+    published["server"] = schemas.titled("server", server_schema(fields_of()))
     published["receipt"] = schemas.titled("receipt", Receipt.model_json_schema())
     for name, schema in published.items():
         text = json.dumps(schema, indent=2, ensure_ascii=False)

@@ -1,5 +1,6 @@
 """`llmprof serve`"""
 
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -13,35 +14,51 @@ from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.commands import resolving_command
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.core.layer import Setting
-from llmprofiles.server.load_setup import Given, load_setup
+from llmprofiles.server.config_file import ServeArguments, load_config
 from llmprofiles.settings.fields import flag_of
 from llmprofiles.settings.value_types import SWITCH
 from llmprofiles.sources.flags import typed_layer
-from llmprofiles.sources.server_options import OPTIONS
+from llmprofiles.sources.server_options import OPTIONS, ServerOption
 
-_NEEDED = ("starlette", "uvicorn", "httptools", "aiohttp", "prometheus_client")
+_PACKAGES_FOR_SERVING = ("starlette", "uvicorn", "httptools", "aiohttp", "prometheus_client")
 
 
 def missing_package() -> str | None:
-    return next((name for name in _NEEDED if not find_spec(name)), None)
+    """Return the first package of the `[serve]` extra that is not installed."""
+    for name in _PACKAGES_FOR_SERVING:
+        if not find_spec(name):
+            return name
+    return None
 
 
-def _with_options(function: Any) -> Any:
-    for name, (spec, default, metavar, _, is_secret) in reversed(OPTIONS.items()):
-        text = spec.help + " May repeat." * bool(spec.type.item)
-        text += f"  [default: {default}]" * bool(default)
-        text += f"  [variable: {PREFIX}{name.upper()}]" * is_secret
-        choices = spec.type.schema.get("enum")
-        function = click.option(
+def _server_flags(function: Callable[..., None]) -> Callable[..., None]:
+    """Give the command a flag for each option. None has a default, so variables can set it."""
+    for name, option in reversed(OPTIONS.items()):
+        choice = None
+        if "enum" in option.type.schema:
+            choice = click.Choice(option.type.schema["enum"], case_sensitive=False)
+        add_flag = click.option(
             flag_of(name),
-            help=text,
+            help=_help_of(name, option),
             default=None,
-            metavar=metavar or None,
-            multiple=bool(spec.type.item),
-            is_flag=spec.type is SWITCH,
-            type=click.Choice(choices, case_sensitive=False) if choices else None,
-        )(function)
+            metavar=option.metavar,
+            multiple=option.may_repeat,
+            is_flag=option.type is SWITCH,
+            type=choice,
+        )
+        function = add_flag(function)
     return function
+
+
+def _help_of(name: str, option: ServerOption) -> str:
+    text = option.help
+    if option.may_repeat:
+        text += " May repeat."
+    if option.default:
+        text += f"  [default: {option.default}]"
+    if option.is_secret:
+        text += f"  [variable: {PREFIX}{name.upper()}]"
+    return text
 
 
 @resolving_command("serve")
@@ -53,36 +70,50 @@ def _with_options(function: Any) -> Any:
 @click.option(
     "--check", is_flag=True, help="Prints what each model and key gets, and serves nothing."
 )
-@_with_options
-def command(inputs: Inputs, config: str | None, check: bool, **options: Any) -> None:
+@_server_flags
+def command(inputs: Inputs, config: str | None, check: bool, **flags: Any) -> None:
     """Serve models, or stand in front of other servers, with these settings and limits.
 
     Each option is also a key of the --config file, and an LLMPROF_* variable.
     """
-    if missing := missing_package():
-        raise missing_extra("serving", "serve", missing)
-    if inputs.request_argument is not None:
-        hint = "set defaults with flags or a profile, or POST the body to /resolve"
-        message = "a server takes its requests from clients"
-        raise ConfigError(Problem(message, Origin("cli", "--request"), hint=hint))
-    given = Given(
-        None if config is None else Setting(config, Origin("cli", "--config")),
-        {
-            name: Setting(value, Origin("cli", flag_of(name)))
-            for name, value in options.items()
-            if value not in (None, ())
-        },
-        inputs.profiles,
-        partial(typed_layer, inputs.flags),
-        inputs.env_file,
-        inputs.on_limit,
-        inputs.model_defaults,
-    )
+    package = missing_package()
+    if package:
+        raise missing_extra("serving", "serve", package)
+    arguments = _serve_arguments(inputs, config, flags)
+    # These imports need the [serve] extra, and are slow.
     if check:
-        from llmprofiles.cli.setup_view import print_setup
+        from llmprofiles.cli.views.server_check import print_server_check
+        from llmprofiles.server.check import check_config
 
-        print_setup(load_setup(given))
+        print_server_check(check_config(load_config(arguments)))
     else:
         from llmprofiles.server import start
 
-        start.run(given)
+        start.run(arguments)
+
+
+def _serve_arguments(inputs: Inputs, config: str | None, flags: dict[str, Any]) -> ServeArguments:
+    if inputs.request_argument is not None:
+        problem = Problem(
+            message="a server takes its requests from clients",
+            origin=Origin("cli", "--request"),
+            hint="set defaults with flags or a profile, or POST the body to /resolve",
+            code="request_for_server",
+        )
+        raise ConfigError(problem)
+    config_setting = None
+    if config is not None:
+        config_setting = Setting(config, Origin("cli", "--config"))
+    options = {}
+    for name, value in flags.items():
+        if value not in (None, ()):
+            options[name] = Setting(value, Origin("cli", flag_of(name)))
+    return ServeArguments(
+        config=config_setting,
+        options=options,
+        profiles=inputs.profiles,
+        flags=partial(typed_layer, inputs.flags),
+        env_file=inputs.env_file,
+        on_limit=inputs.on_limit,
+        model_defaults=inputs.model_defaults,
+    )

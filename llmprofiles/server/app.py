@@ -19,11 +19,11 @@ from llmprofiles.server import api_routes, playground, reload, routes, wire
 from llmprofiles.server.apis.registry import API_AT, api_at
 from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.calls import Reading
+from llmprofiles.server.config import ANYONE
 from llmprofiles.server.faults import CLIENT_LEFT, busy, refusal_of
 from llmprofiles.server.guard import Guard
 from llmprofiles.server.pipeline import Visit
 from llmprofiles.server.router import Router
-from llmprofiles.server.setup import ANYONE
 from llmprofiles.server.state import VISIT, State
 
 log = logging.getLogger("llmprofiles.server")
@@ -66,7 +66,7 @@ class _App:
             await send(message)
 
         try:
-            router = self._state.watcher.router
+            router = self._state.watcher.current
             if caller := self._guard.admit(scope, router):
                 scope[VISIT] = Visit(router, caller)
             direct = self._direct.get(scope["path"]) if scope["method"] == "POST" else None
@@ -88,7 +88,7 @@ class _App:
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:
-        backends, router = self._state.backends, self._state.watcher.router
+        backends, router = self._state.backends, self._state.watcher.current
         backends.keep(router.destinations)
         tasks = [
             asyncio.create_task(self._greet(router)),
@@ -126,7 +126,7 @@ class _App:
             try:
                 await asyncio.to_thread(watcher.check)
                 # Each try of a broken edit would load its model again.
-                self._state.backends.keep(None if watcher.error else watcher.router.destinations)
+                self._state.backends.keep(None if watcher.error else watcher.current.destinations)
             except Exception:
                 log.exception("reload failed")
             await asyncio.sleep(reload.INTERVAL)

@@ -1,14 +1,18 @@
 """One request on its way through: its body, the offer that it picked, and what that comes to."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from llmprofiles.base.errors import Notice
 from llmprofiles.core.content import Form, Json, switch
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.server.offers import Offer
 from llmprofiles.server.wire import Report
 from llmprofiles.settings.config import SamplingConfig
+
+if TYPE_CHECKING:
+    from llmprofiles.server.router import Offer
 
 
 class Reading(NamedTuple):
@@ -56,7 +60,7 @@ class Plan(NamedTuple):
     is_empty: bool = False
     """It asks for no tokens, which other servers would take as 1, or as no limit."""
 
-    def with_notices(self, notices: Iterable[Notice]) -> "Plan":
+    def with_notices(self, notices: Iterable[Notice]) -> Plan:
         return self._replace(report=Report.of([*notices, *self.report.notices]))
 
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from starlette.types import Scope
 
 from llmprofiles.base.errors import HTTPError, quote
+from llmprofiles.server.config import ApiKey
 from llmprofiles.server.revocation import Revocations
 from llmprofiles.server.router import Router
-from llmprofiles.server.setup import Caller
 
 _OPEN_PATHS = frozenset({"/", "/health", "/favicon.ico"})
 
@@ -23,7 +23,7 @@ class Guard(NamedTuple):
     revocations: Revocations | None = None
     """It is None on a server that does not follow its files."""
 
-    def admit(self, scope: Scope, router: Router[Any]) -> Caller | None:
+    def admit(self, scope: Scope, router: Router[Any]) -> ApiKey | None:
         """Whose key the request has. None if it has none, and goes where none is needed."""
         headers: dict[bytes, bytes] = dict(scope["headers"])
         host = headers.get(b"host", b"").decode("latin-1").lower()

@@ -14,7 +14,7 @@ from llmprofiles.server.backends.backend import Located
 from llmprofiles.server.backends.host_app import HostApp
 from llmprofiles.server.backends.planner import passed_on
 from llmprofiles.server.calls import Call, Reading
-from llmprofiles.server.offers import Offer
+from llmprofiles.server.router import Offer
 from llmprofiles.server.wire import dumps
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.frozen import thaw

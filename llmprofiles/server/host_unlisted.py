@@ -14,8 +14,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from llmprofiles.base.errors import HTTPError, quote
 from llmprofiles.server import wire
+from llmprofiles.server.config import ServerConfig
 from llmprofiles.server.faults import error_body
-from llmprofiles.server.offers import Stacks
 from llmprofiles.settings import thinking
 from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable
 from llmprofiles.settings.foreign_names import FOREIGN_SPELLINGS
@@ -119,10 +119,10 @@ class _Scan:
 class UnlistedRoutes:
     """Passes on the requests that the middleware cannot resolve, unless they get round a limit."""
 
-    def __init__(self, stacks: Stacks) -> None:
-        self.stacks = stacks
-        fields = stacks.base.fields
-        limited = {limit.field for layer in stacks.layers for limit in layer.limits}
+    def __init__(self, config: ServerConfig) -> None:
+        self.config = config
+        fields = config.base.fields
+        limited = {limit.field for layer in config.layers for limit in layer.limits}
         limited |= {OTHER_IN_SLOT[field] for field in limited if field in OTHER_IN_SLOT}
         self._limited = {
             _plain(key): fields.specs[field].numeric and key not in thinking.KEYS

@@ -1,12 +1,17 @@
 """Clients pick offered profiles, so an offer may not undo what a limit below or above it holds."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from llmprofiles.base.errors import Problem
 from llmprofiles.core.conditions import may_hold_together
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.voided_limits import SUSPECTS, voided
-from llmprofiles.server.offers import Offer
+
+if TYPE_CHECKING:
+    from llmprofiles.server.router import Offer
 
 
 def undone_limits(plain: Offer, offer: Offer, is_upstream: bool) -> list[Problem]:

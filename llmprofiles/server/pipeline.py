@@ -8,10 +8,10 @@ from llmprofiles.core import content
 from llmprofiles.core.content import Form, Json
 from llmprofiles.parsing.request import check_shape
 from llmprofiles.server.calls import Call, Outline, Reading, Tally
+from llmprofiles.server.config import ANYONE, ApiKey
 from llmprofiles.server.plans import Plans
-from llmprofiles.server.reload import Watcher
+from llmprofiles.server.reload import ConfigWatcher
 from llmprofiles.server.router import Candidate, D, Router
-from llmprofiles.server.setup import ANYONE, Caller
 from llmprofiles.settings.scalars import normal
 
 _CONTENT = frozenset({"messages", "prompt", "prompt_embeds", "tools", "functions", "user"})
@@ -35,11 +35,11 @@ class Visit(NamedTuple, Generic[D]):
     """A caller, with the one config under which all of a request is answered."""
 
     router: Router[D]
-    caller: Caller = ANYONE
+    caller: ApiKey = ANYONE
 
 
 class Pipeline(Generic[D]):
-    def __init__(self, watcher: Watcher[D], passed: Collection[str] = ()) -> None:
+    def __init__(self, watcher: ConfigWatcher[Router[D]], passed: Collection[str] = ()) -> None:
         """`passed` are keys of a request that nothing reads."""
         self._content = _CONTENT.union(passed)
         self.watcher = watcher
@@ -53,7 +53,7 @@ class Pipeline(Generic[D]):
         async def pair(destination: D, call: Call) -> tuple[D, Call]:
             return destination, call
 
-        visit = visit or Visit(self.watcher.router)
+        visit = visit or Visit(self.watcher.current)
         return await self.attempt(reading, visit, pair, wrong_profile_status)
 
     async def attempt(

@@ -46,7 +46,7 @@ _HEADERS = {
 
 
 def routes(state: State) -> list[BaseRoute]:
-    files = _static_files(state.watcher.router.setup.stacks.base.fields)
+    files = _static_files(state.watcher.current.setup.base.fields)
 
     async def static(request: Request) -> Response:
         name = request.path_params.get("name", "index.html")

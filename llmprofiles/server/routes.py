@@ -13,10 +13,10 @@ from llmprofiles.server.apis.registry import API_AT
 from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.bodies import read_body
 from llmprofiles.server.calls import Reading
+from llmprofiles.server.config import ApiKey, UpstreamConfig
 from llmprofiles.server.generate import Generate
 from llmprofiles.server.metrics import CONTENT_TYPE
 from llmprofiles.server.router import Router, unknown_model
-from llmprofiles.server.setup import Caller, UpstreamPlace
 from llmprofiles.server.state import VISIT, State, is_admin
 from llmprofiles.server.timeouts import UntilDisconnect
 from llmprofiles.server.wire import json_response
@@ -27,27 +27,27 @@ _PROBE_SECONDS = 3
 
 
 async def _upstream_states(
-    router: Router[Backend], caller: Caller, *, probe: bool
+    router: Router[Backend], caller: ApiKey, *, probe: bool
 ) -> dict[str, str]:
     """Tell which of the caller's upstreams are up. A probe asks those that nothing watches."""
     states = {}
     for place in router.places_of(caller):
-        if not isinstance(place, UpstreamPlace):
+        if not isinstance(place, UpstreamConfig):
             continue
         backend = router.destinations[place]
         try:
             if probe and not place.is_watched:
                 await asyncio.wait_for(backend.relist(), _PROBE_SECONDS)
         except TimeoutError:
-            states[place.label] = "down"
+            states[place.name] = "down"
         else:
-            states[place.label] = "up" if backend.is_up else "down"
+            states[place.name] = "up" if backend.is_up else "down"
     return states
 
 
-async def _health(state: State, caller: Caller | None, *, probe: bool) -> Json:
+async def _health(state: State, caller: ApiKey | None, *, probe: bool) -> Json:
     """Anyone learns whether the server is degraded, and only an admin learns all of why."""
-    router = state.watcher.router
+    router = state.watcher.current
     error = state.watcher.error
     request_log = state.request_log
     is_admin = caller is not None and caller.admin
@@ -59,12 +59,12 @@ async def _health(state: State, caller: Caller | None, *, probe: bool) -> Json:
         "backend": kinds.pop() if len(kinds) == 1 else "several",
         "config": {"version": router.version, "error": error},
     }
-    if caller and (probe or router.setup.config):
+    if caller and (probe or router.setup.path):
         view["upstreams"] = await _upstream_states(router, caller, probe=probe)
     if request_log and is_admin:
         view["request_log"] = {"error": request_log.error, "lost": request_log.lost}
     is_any_down = "down" in view.get("upstreams", {}).values()
-    if router.setup.config and not all(state.upstreams().values()):
+    if router.setup.path and not all(state.upstreams().values()):
         is_any_down = True
     if error or is_any_down or (request_log and request_log.error):
         view["status"] = "degraded"
@@ -124,7 +124,7 @@ def routes(state: State) -> list[BaseRoute]:
     def description(request: Request) -> Response:
         from llmprofiles.server.openapi import describe
 
-        backends = state.watcher.router.destinations.values()
+        backends = state.watcher.current.destinations.values()
         return json_response(describe(tuple(dict.fromkeys(f for x in backends for f in x.forms))))
 
     async def prometheus(request: Request) -> Response:

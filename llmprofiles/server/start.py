@@ -1,6 +1,7 @@
-"""Puts a server together from its setup."""
+"""Puts a server together from its config, and runs it."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator
 
@@ -10,71 +11,99 @@ from llmprofiles.base.errors import printable
 from llmprofiles.server import listen
 from llmprofiles.server.app import create_app
 from llmprofiles.server.backends.opened import Backends
-from llmprofiles.server.dry_start import dry_router
+from llmprofiles.server.check import dry_router
+from llmprofiles.server.config import EngineConfig, ServerConfig
+from llmprofiles.server.config_file import ServeArguments, load_config
 from llmprofiles.server.guard import Guard
-from llmprofiles.server.load_setup import Given, load_setup
 from llmprofiles.server.metrics import Metrics
-from llmprofiles.server.reload import Watcher, log_notices
+from llmprofiles.server.reload import ConfigWatcher, log_notices
 from llmprofiles.server.request_log import RequestLog
 from llmprofiles.server.revocation import Revocations
-from llmprofiles.server.setup import EnginePlace, Setup
+from llmprofiles.server.router import build_router
 from llmprofiles.server.state import State
 
 log = logging.getLogger("llmprofiles.server")
 
 
-class _TerminalFormatter(logging.Formatter):
+class LogFormatter(logging.Formatter):
     """Spells out control characters, since a line or a traceback may quote a client."""
+
+    def __init__(self) -> None:
+        super().__init__("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S")
 
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record), keep="\n")
 
 
-def run(given: Given) -> None:
-    setup = load_setup(given)
-    options = setup.options
+def log_level(config: ServerConfig) -> int:
+    """Return the level of the server's log. Each request is logged at `DEBUG`."""
+    if config.options.log_requests:
+        return logging.DEBUG
+    return logging.INFO
+
+
+def run(arguments: ServeArguments) -> None:
+    """Make this process a server, which logs to stderr and runs until SIGTERM or Ctrl-C."""
+    config = load_config(arguments)
     handler = logging.StreamHandler()
-    handler.setFormatter(_TerminalFormatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    handler.setFormatter(LogFormatter())
     logging.basicConfig(handlers=[handler])
-    log.setLevel("DEBUG" if options["log_requests"] else "INFO")
-    with (
-        listen.bound(options["host"], options["port"]) as listener,
-        open_app(given, setup, on_loopback=listen.is_loopback(listener)) as app,
-    ):
-        listen.serve(app, listener, options["drain_timeout"], options["client_timeout"])
+    log.setLevel(log_level(config))
+    with open_server(arguments, config) as server:
+        server.serve_as_process()
 
 
 @contextlib.contextmanager
-def open_app(given: Given, setup: Setup, *, on_loopback: bool = True) -> Iterator[ASGIApp]:
-    """Yield the whole server but for its socket. `setup` is what `given` has loaded as."""
-    options = setup.options
-    if any(isinstance(place, EnginePlace) for entry in setup.entries for place in entry.places):
-        dry_router(setup)  # Bad settings fail here, before any download.
-    revocations = None
-    if not options["no_reload"]:
-        revocations = Revocations(given, setup)
+def open_server(arguments: ServeArguments, config: ServerConfig) -> Iterator[listen.UvicornServer]:
+    """Yield a server that is ready to listen. `config` is what `arguments` have loaded as."""
+    with (
+        listen.bind(config.options.host, config.options.port) as listener,
+        open_app(arguments, config, on_loopback=listen.is_loopback(listener)) as app,
+    ):
+        yield listen.UvicornServer(app, listener, config.options)
 
-    def reload() -> Setup:
+
+@contextlib.contextmanager
+def open_app(
+    arguments: ServeArguments, config: ServerConfig, *, on_loopback: bool = True
+) -> Iterator[ASGIApp]:
+    """Yield the whole server but for its socket. `config` is what `arguments` have loaded as."""
+    options = config.options
+    if _uses_the_engine(config):
+        dry_router(config)  # Bad settings fail here, before any download.
+    revocations = None
+    if not options.no_reload:
+        revocations = Revocations(arguments, config)
+
+    def reload_config() -> ServerConfig:
         if revocations:
             revocations.check()  # A new key then works from the moment that its config does.
-        return load_setup(given._replace(is_reload=True))
+        return load_config(arguments, is_reload=True)
 
     with contextlib.ExitStack() as opened:
         request_log = None
-        if options["request_log"]:
-            request_log = RequestLog(options["request_log"])
+        if options.request_log:
+            request_log = RequestLog(options.request_log)
             opened.callback(request_log.close)
         metrics = Metrics()
         backends = Backends(metrics)
-        watcher = Watcher(reload, backends.open, setup, reloads=not options["no_reload"])
-        names = (*options["allow_host"], options["host"])
+        build = functools.partial(build_router, backends.open)
+        watcher = ConfigWatcher(reload_config, build, config, reloads=not options.no_reload)
+        host_names = (*options.allow_host, options.host)
         guard = Guard(
-            origins=options["cors_origin"],
-            hosts=tuple(name.lower().partition(":")[0] for name in names),
+            origins=options.cors_origin,
+            hosts=tuple(name.lower().partition(":")[0] for name in host_names),
             on_loopback=on_loopback,
             revocations=revocations,
         )
-        if not on_loopback and setup.callers is None:
+        if not on_loopback and config.keys is None:
             log.warning("notice: anyone who can reach this port can use it; --api-key stops that")
-        log_notices([*setup.notices, *setup.private_notices])
+        log_notices([*config.notices, *config.private_notices])
         yield create_app(State(watcher, backends, metrics, request_log), guard)
+
+
+def _uses_the_engine(config: ServerConfig) -> bool:
+    for model in config.entries:
+        if any(isinstance(backend, EngineConfig) for backend in model.backends):
+            return True
+    return False

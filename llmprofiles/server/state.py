@@ -10,11 +10,12 @@ from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.backends.opened import Backends
 from llmprofiles.server.bodies import read_body
 from llmprofiles.server.calls import Call, Reading
+from llmprofiles.server.config import UpstreamConfig
 from llmprofiles.server.metrics import Metrics
 from llmprofiles.server.pipeline import Pipeline, Visit
-from llmprofiles.server.reload import Watcher
+from llmprofiles.server.reload import ConfigWatcher
 from llmprofiles.server.request_log import RequestLog
-from llmprofiles.server.setup import UpstreamPlace
+from llmprofiles.server.router import Router
 from llmprofiles.server.views import model_entries
 
 VISIT = "llmprofiles.visit"
@@ -30,7 +31,7 @@ def is_admin(scope: Scope) -> bool:
 class State:
     def __init__(
         self,
-        watcher: Watcher[Backend],
+        watcher: ConfigWatcher[Router[Backend]],
         backends: Backends,
         metrics: Metrics,
         log: RequestLog | None,
@@ -42,13 +43,13 @@ class State:
             log,
         )
         self.pipeline = Pipeline(watcher)
-        self.max_body_bytes: int = watcher.router.setup.options["max_body_bytes"]
+        self.max_body_bytes: int = watcher.current.setup.options.max_body_bytes
         self.started = int(time.time())
 
     def upstreams(self) -> dict[str, bool]:
         """Whether each is up."""
-        found = self.watcher.router.destinations.items()
-        return {place.label: x.is_up for place, x in found if isinstance(place, UpstreamPlace)}
+        found = self.watcher.current.destinations.items()
+        return {place.name: x.is_up for place, x in found if isinstance(place, UpstreamConfig)}
 
     async def dry_run(self, request: Request) -> tuple[Backend, Call]:
         """Read the request's body and resolve it, without generating."""

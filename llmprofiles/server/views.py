@@ -7,7 +7,7 @@ from llmprofiles.base.errors import HTTPError
 from llmprofiles.core.content import Json
 from llmprofiles.core.props import SHAPES, Shape, build_props
 from llmprofiles.server.calls import Call
-from llmprofiles.server.offers import Offer
+from llmprofiles.server.router import Offer
 from llmprofiles.settings.frozen import thaw
 
 

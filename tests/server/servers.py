@@ -1,62 +1,28 @@
-"""Starts `llmprof serve` as its users do, and talks to it."""
+"""Starts `llmprof serve` with the flags that its users give, and reads what it answers."""
 
 import json
-import subprocess
 import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import httpx
-import openai
 
 from tests.conftest import LLMPROF, free_port, running
+from tests.server.in_process import HELLO as HELLO
+from tests.server.in_process import Server, serve_in_process, with_usual_flags
 
 CAP = 8
-HELLO = [{"role": "user", "content": "Tell me a long story."}]
 
-
-class Server(NamedTuple):
-    url: str
-    process: subprocess.Popen
-    log: Path
-    http: httpx.Client
-
-    def get(self, path, **params):
-        reply = self.http.get(path, params=params)
-        assert reply.status_code == 200, reply.text
-        return reply.json()
-
-    def post(self, path, body):
-        reply = self.http.post(path, json=body)
-        assert reply.status_code == 200, reply.text
-        return reply.json()
-
-    def chat(self, **body):
-        return self.post("/v1/chat/completions", {"messages": HELLO} | body)
-
-    def say(self, **body):
-        return self.chat(**body)["choices"][0]["message"]["content"]
-
-    def params(self, **query):
-        return self.get("/props", **query)["default_generation_settings"]["params"]
-
-    def metric(self, series):
-        lines = self.http.get("/metrics").text.splitlines()
-        return next((float(x.split()[-1]) for x in lines if x.startswith(f"{series} ")), 0.0)
-
-    def openai(self, key="unused"):
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key=key, max_retries=0)
+serve = serve_in_process
 
 
 @contextmanager
-def serve(*args, cwd=None, env=None, prefix=()):
-    """`llmprof serve` on a free port, and on one thread if it runs the model itself."""
+def serve_process(*flags, cwd=None, env=None, prefix=()):
+    """Yield `llmprof serve` as a process of its own, for tests of signals, limits or proxies."""
     port = free_port()
     url = f"http://127.0.0.1:{port}"
-    threads = () if "--upstream" in args else ("-t", 1)
-    command = [*prefix, LLMPROF, "serve", "--port", port, *threads, *args]
+    command = [*prefix, LLMPROF, "serve", *with_usual_flags(flags, port)]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "serve.log")
         env = {"XDG_CONFIG_HOME": scratch} | (env or {})
@@ -64,13 +30,13 @@ def serve(*args, cwd=None, env=None, prefix=()):
             running(command, f"{url}/health", env=env, log=log, cwd=cwd) as process,
             httpx.Client(base_url=url, timeout=60, trust_env=False) as http,
         ):
-            yield Server(url, process, log, http)
+            yield Server(url=url, process=process, log=log, http=http)
 
 
 def events(text):
-    """The JSON events of a stream."""
-    lines = (line[6:] for line in text.splitlines() if line.startswith("data: "))
-    return [json.loads(line) for line in lines if line != "[DONE]"]
+    """Return the JSON events of a stream."""
+    payloads = [line[6:] for line in text.splitlines() if line.startswith("data: ")]
+    return [json.loads(payload) for payload in payloads if payload != "[DONE]"]
 
 
 def kinds(notices):
@@ -82,8 +48,11 @@ def header_notices(reply):
 
 
 def eventually(condition, seconds=30):
+    """Return what `condition` gives as soon as that is true."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while True:
+        outcome = condition()
+        if outcome:
+            return outcome
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.03)
-    return found

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.conftest import free_port
-from tests.server.servers import serve
+from tests.server.servers import serve_process
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from tests.server.servers import serve
         (["--offer", "creative", "--offer", "./creative.yaml"], "two offered profiles"),
         (["--offer", "creative", "--limit", "temperature.max=1"], "creative.yaml"),
         (["--offer", "creative", "-p", "locked.yaml"], "which locked.yaml:2 locks"),
-        (["--upstream", "ftp://u:hunter2@127.0.0.1"], "not an HTTP address"),
+        (["--upstream", "ftp://u:hunter2@127.0.0.1"], "not a server's address"),
         (["--upstream-kind", "vllm"], "add --upstream URL"),
         (["--api-key", ""], "api_key is blank"),
         (["--api-key", "hunter2\nx"], "not plain ASCII"),
@@ -41,7 +41,7 @@ def test_a_taken_port_is_an_error_before_any_model_loads(llmprof):
 
 
 def test_it_listens_on_loopback_and_says_where(stub):
-    with serve("--upstream", stub.url) as server:
+    with serve_process("--upstream", stub.url) as server:
         assert f"listening on {server.url}" in server.log.read_text()
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmprofiles.server import bodies
-from tests.server.servers import HELLO, eventually, serve
+from tests.server.servers import HELLO, eventually, serve, serve_process
 from tests.server.stub import stub_upstream
 
 CHAT = "/v1/chat/completions"
@@ -123,7 +123,7 @@ def test_a_huge_model_name_is_refused(pair):
 )
 def test_more_connections_than_the_system_allows_leave_room_for_a_request(stub, start):
     command = ["prlimit", "--nofile=256:256"]
-    with serve("--upstream", stub.url, prefix=command) as gateway, ExitStack() as stack:
+    with serve_process("--upstream", stub.url, prefix=command) as gateway, ExitStack() as stack:
         assert psutil.Process(gateway.process.pid).rlimit(resource.RLIMIT_NOFILE) == (256, 256)
         for _ in range(300):
             stack.enter_context(connect(gateway)).sendall(start)

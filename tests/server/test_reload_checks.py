@@ -4,60 +4,73 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.core.stack import Stack
 from llmprofiles.server.backends.backend import Destination
-from llmprofiles.server.offers import Stacks
-from llmprofiles.server.reload import Watcher
+from llmprofiles.server.config import ApiKey, AppConfig, ModelConfig, ServerConfig, key_digest
+from llmprofiles.server.reload import ConfigWatcher
 from llmprofiles.server.router import Router
-from llmprofiles.server.setup import Caller, ModelEntry, OwnPlace, Setup, digest
-from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.fields import fields_of
 
-PLACES = (OwnPlace("here"),)
+APP = AppConfig(name="here")
 
 
 class Recorder(Destination):
+    """Records the `top_k` and the `seed` of each config that it is asked to check."""
+
     def __init__(self):
         self.checked = []
-        self.meanwhile = lambda: None
 
     def check(self, offer):
         config = offer.resolver.resolve().config
         self.checked.append((config.top_k, config.seed))
-        self.meanwhile()
 
     async def locate(self, form, body, offer):
         raise NotImplementedError
 
 
-def team(seeds, line=1, file=None):
-    def own(field, value):
-        return (Layer({field: Setting(value, Origin("profile", f"team.yaml:{line}"))}),)
-
-    models = {f"m{k}": ModelEntry(f"m{k}", PLACES, None, own("top_k", k)) for k in (1, 2)}
-    callers = {digest(x.encode()): Caller(x, own("seed", seed)) for x, seed in seeds.items()}
-    return Setup(Stacks(Stack(fields_of(SamplingConfig))), PLACES, models, callers, config=file)
+def team(seeds_by_key, line=1, path=None):
+    """Return a config with two models that set `top_k`, and with keys that set `seed`."""
+    origin = Origin("profile", f"team.yaml:{line}")
+    models = {}
+    for top_k in (1, 2):
+        layer = Layer(settings={"top_k": Setting(top_k, origin)})
+        models[f"m{top_k}"] = ModelConfig(name=f"m{top_k}", backends=(APP,), layers=(layer,))
+    keys = {}
+    for name, seed in seeds_by_key.items():
+        layer = Layer(settings={"seed": Setting(seed, origin)})
+        keys[key_digest(name.encode())] = ApiKey(name=name, layers=(layer,))
+    base = Stack(fields=fields_of())
+    return ServerConfig(base=base, backends=(APP,), models=models, keys=keys, path=path)
 
 
 def test_a_reload_checks_only_the_pairs_whose_content_is_new():
-    place = Recorder()
-    first = Router(team({"a": 5, "b": 5, "c": 6}), lambda *_: place)
-    assert place.checked.count((1, 5)) == place.checked.count((2, 6)) == 1
-    place.checked.clear()
-    second = Router(team({"b": 5, "c": 7}, line=2), lambda *_: place, first)
-    assert (place.checked, second.caller(b"a")) == ([(1, 7), (2, 7)], None)
-    offer = second.offer(second.setup.models["m1"], PLACES[0], second.caller(b"b"))
+    recorder = Recorder()
+    first = Router(team({"a": 5, "b": 5, "c": 6}), lambda *_: recorder)
+    assert recorder.checked.count((1, 5)) == 1
+    assert recorder.checked.count((2, 6)) == 1
+
+    recorder.checked.clear()
+    config = team({"b": 5, "c": 7}, line=2)
+    second = Router(config, lambda *_: recorder, first)
+    assert recorder.checked == [(1, 7), (2, 7)]
+    assert second.caller(b"a") is None
+    offer = second.offer(config.models["m1"], APP, second.caller(b"b"))
     assert offer.resolver.resolve().origin("seed").source == "team.yaml:2"
 
 
 def test_edits_that_come_faster_than_the_checks_still_take_effect(write):
-    file, place = write("seed", "5"), Recorder()
+    path = write("seed", "5")
 
     def load():
-        return team({"a": int(file.read_text())}, file=file)
+        return team({"a": int(path.read_text())}, path=path)
 
-    watcher = Watcher(load, lambda *_: place, load())
-    place.meanwhile = lambda: file.write_text(file.read_text()[:3] + "0")
-    file.write_text("6")
+    def build_while_the_file_is_edited(config, earlier):
+        if earlier is not None:
+            path.write_text(path.read_text() + "0")
+        (key,) = config.keys.values()
+        return key.layers[0].settings["seed"].value
+
+    watcher = ConfigWatcher(load, build_while_the_file_is_edited, load())
+    path.write_text("6")
     watcher.check()
-    assert (watcher.version, place.checked[-1]) == (2, (2, 6))
+    assert (watcher.version, watcher.current) == (2, 6)
     watcher.check()
-    assert watcher.version == 3
+    assert (watcher.version, watcher.current) == (3, 60)

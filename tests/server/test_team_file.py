@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from llmprofiles import Resolver
-from llmprofiles.server.load_setup import Given, load_setup
+from llmprofiles.server.config_file import ServeArguments, load_config
 from tests.conftest import ROOT
 from tests.server.servers import serve
 
@@ -56,7 +56,7 @@ def test_the_check_command_and_the_schema_take_it_without_its_keys(llmprof):
         ("- a", "is a map of keys"),
         ("upstreams: [a]", "a map from names to entries"),
         ("upstreams: {a: {kind: ollama}}", '"a" has no url'),
-        ("upstreams: {a: {url: 'ftp://x'}}", "not an HTTP address"),
+        ("upstreams: {a: {url: 'ftp://x'}}", "not a server's address"),
         ("upstreams: {a: {url: x, kind: olama}}", 'did you mean "ollama"'),
         ("upstreams: {embedded: {url: x}}", "the engine in this process"),
         (ONE + "upstream: x", "has upstreams too"),
@@ -75,7 +75,7 @@ def test_the_check_command_and_the_schema_take_it_without_its_keys(llmprof):
         ("keys: {k: {key_env: A}, l: {key_env: A}}", "the same key as"),
         ("keys: {k: {}}", "has no key_env"),
         ("keys: {k: sk-hunter2}", "must be a map"),
-        ("keys: {k: {key: sk-hunter2}}", "only named here"),
+        ("keys: {k: {key: sk-hunter2}}", "must not hold a key"),
         ("keys: {k: {key_env: sk-hunter2}}", "not the name of a variable"),
         ("keys: {k: {key_env: hf_hunter2}}", "names no variable"),
         (ONE + "keys: {k: {key_env: A, model: m}}", 'did you mean "models"'),
@@ -108,10 +108,10 @@ def test_flags_beat_variables_which_beat_the_file(write, stub, folder):
     assert (folder / "conf/log.jsonl").read_text().count("\n") == 1
 
 
-def test_the_variable_that_kubernetes_sets_for_a_service_is_no_port(monkeypatch):
-    monkeypatch.setenv("LLMPROF_PORT", "tcp://10.0.0.1:80")
-    setup = load_setup(Given())
-    assert (setup.options["port"], len(setup.notices)) == (8080, 1)
+def test_the_variable_that_kubernetes_sets_for_a_service_is_no_port():
+    config = load_config(ServeArguments(environ={"LLMPROF_PORT": "tcp://10.0.0.1:80"}))
+    assert config.options.port == 8080
+    assert [notice.code for notice in config.notices] == ["kubernetes_port"]
 
 
 def test_limits_may_come_from_variables():

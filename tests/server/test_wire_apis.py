@@ -5,25 +5,24 @@ import asyncio
 import pytest
 
 from llmprofiles import Resolver
-from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
 from llmprofiles.core.events import Delta, End
 from llmprofiles.server.backends.upstream import Upstream
 from llmprofiles.server.calls import Reading
-from llmprofiles.server.offers import Stacks
+from llmprofiles.server.config import ServerConfig, UpstreamConfig
 from llmprofiles.server.pipeline import Pipeline
-from llmprofiles.server.reload import watch_one
-from llmprofiles.server.setup import UpstreamPlace
+from llmprofiles.server.reload import ConfigWatcher
+from llmprofiles.server.router import Router
 from tests.server.servers import HELLO
 
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_real_llama_servers_reply_becomes_events(llama_url, stream):
-    stacks, origin = Stacks(Resolver.load(env={}).stack), Origin("cli", "--upstream")
-    place = UpstreamPlace(
-        "one", llama_url, "llama.cpp", "upstream-secret", 60, False, 1, True, False, False, origin
-    )
-    upstream = Upstream(place, stacks.base.fields)
-    pipeline = Pipeline(watch_one(lambda: stacks, upstream, stacks))
+    place = UpstreamConfig(name="one", url=URL.parse(llama_url), key="upstream-secret")
+    config = ServerConfig(base=Resolver.load(env={}).stack, backends=(place,))
+    upstream = Upstream(place, config.base.fields)
+    router = Router(config, lambda *_: upstream)
+    pipeline = Pipeline(ConfigWatcher(lambda: config, lambda *_: router, config))
     body = {"messages": HELLO, "grammar": "root ::= [0-9]{40}", "max_tokens": 3, "logprobs": True}
     body |= {"stream": stream, "stream_options": {"include_usage": True}}
 

@@ -1,5 +1,7 @@
 """What the pipeline and the routes need of the place where a request goes."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
@@ -10,10 +12,10 @@ from llmprofiles.core.content import Form, Json
 from llmprofiles.core.events import End, Event, Start
 from llmprofiles.core.stack import Stack
 from llmprofiles.server.calls import Call, Outline, Plan
-from llmprofiles.server.offers import Offer
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Preview
+    from llmprofiles.server.router import Offer
 
 _PLANNERS_KEPT = 64
 
@@ -119,7 +121,7 @@ class Backend(Destination):
         """The reply on one of `relayed_routes`."""
         raise HTTPError(404, "this server has no such route")
 
-    async def preview(self, call: Call, top: int, steps: int) -> "Preview":
+    async def preview(self, call: Call, top: int, steps: int) -> Preview:
         raise HTTPError(400, "a preview needs the model's logits, which a gateway does not have")
 
 

@@ -19,14 +19,14 @@ from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.backend import Backend, Events, Located, Planners
 from llmprofiles.server.backends.worker import Worker
 from llmprofiles.server.calls import Call, Outline, Plan
+from llmprofiles.server.config import EMBEDDED
 from llmprofiles.server.metrics import Metrics
-from llmprofiles.server.offers import Offer
+from llmprofiles.server.router import Offer
 from llmprofiles.server.wire import Report
 from llmprofiles.settings.fields import FIXED_AT_LOAD
 from llmprofiles.settings.model_ref import show_model
 from llmprofiles.settings.scalars import is_blank, words
 from llmprofiles.settings.thinking import MODES
-from llmprofiles.sources.server_file import EMBEDDED
 from llmprofiles.tools.ollama.server import ONLY_OLLAMAS
 
 if TYPE_CHECKING:

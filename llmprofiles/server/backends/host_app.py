@@ -7,7 +7,7 @@ from llmprofiles.server.backends.backend import Destination, Located, Planners
 from llmprofiles.server.backends.planner import ServerPlanner
 from llmprofiles.server.backends.request_keys import UnknownKeys
 from llmprofiles.server.calls import Call
-from llmprofiles.server.offers import Offer
+from llmprofiles.server.router import Offer
 from llmprofiles.tools.common.server import ServerKind
 
 

@@ -12,8 +12,8 @@ from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.backend import Backend
 from llmprofiles.server.backends.embedded import Embedded
 from llmprofiles.server.backends.upstream import Upstream
+from llmprofiles.server.config import BackendConfig, ServerConfig, UpstreamConfig
 from llmprofiles.server.metrics import Metrics
-from llmprofiles.server.setup import Place, Setup, UpstreamPlace
 from llmprofiles.sources.model import read_model
 
 _WAITING_FOR_AN_ENGINE = 16
@@ -24,24 +24,24 @@ _GRACE_SECONDS = 30
 class Backends:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._open: dict[Place, tuple[Backend, contextlib.ExitStack]] = {}
+        self._open: dict[BackendConfig, tuple[Backend, contextlib.ExitStack]] = {}
         self._running: dict[Backend, tuple[asyncio.Task[None], asyncio.Event]] = {}
 
     @property
     def in_flight(self) -> int:
         return sum(backend.in_flight for backend in self._running)
 
-    def open(self, setup: Setup, place: Place, stack: Stack) -> Backend:
+    def open(self, setup: ServerConfig, place: BackendConfig, stack: Stack) -> Backend:
         """It may load a model, so call it off the event loop."""
         if place not in self._open:
             owned = contextlib.ExitStack()
-            if isinstance(place, UpstreamPlace):
+            if isinstance(place, UpstreamConfig):
                 self._open[place] = Upstream(place, stack.fields), owned
             else:
                 self._open[place] = self._embedded(setup, stack, owned), owned
         return self._open[place][0]
 
-    def keep(self, places: Collection[Place] | None) -> None:
+    def keep(self, places: Collection[BackendConfig] | None) -> None:
         """Run the back ends of `places`, or all, and retire the others. Not while one opens."""
         for place, (backend, owned) in list(self._open.items()):
             if backend not in self._running:
@@ -71,7 +71,7 @@ class Backends:
         finally:
             del self._running[backend]
 
-    def _embedded(self, setup: Setup, stack: Stack, owned: contextlib.ExitStack) -> Embedded:
+    def _embedded(self, setup: ServerConfig, stack: Stack, owned: contextlib.ExitStack) -> Embedded:
         resolution = Resolver(stack).resolve()
         engine.Runner  # noqa: B018  # Without the [run] extra, say so before anything else.
         from llmprofiles.models.fetch import fetch_model
@@ -81,7 +81,7 @@ class Backends:
         defaults = setup.model_defaults and model.origin != BUILT_IN
         stack = stack._replace(model=read_model(model, stack, defaults=defaults))
         runner = owned.enter_context(engine.Runner(Resolver(stack).runtime))
-        room = setup.options["max_queue"]
+        room = setup.options.max_queue
         return Embedded(
             runner, stack, self._metrics, _WAITING_FOR_AN_ENGINE if room is None else room
         )

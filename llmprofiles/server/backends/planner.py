@@ -13,7 +13,7 @@ from llmprofiles.core.stack import Stack
 from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.request_keys import THINKING_TURNED_OFF, KeySifter, UnknownKeys
 from llmprofiles.server.calls import Call, Outline, Plan
-from llmprofiles.server.offers import Offer
+from llmprofiles.server.router import Offer
 from llmprofiles.server.wire import Report, dumps, merged
 from llmprofiles.settings import thinking
 from llmprofiles.settings.config import SamplingConfig

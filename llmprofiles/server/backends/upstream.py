@@ -29,9 +29,9 @@ from llmprofiles.server.backends.thought_watch import ThoughtWatch
 from llmprofiles.server.backends.token_counter import ESTIMATED, TokenCounter
 from llmprofiles.server.backends.upstream_streams import joined, lines_of, relayed, translated
 from llmprofiles.server.calls import Call
+from llmprofiles.server.config import UpstreamConfig
 from llmprofiles.server.faults import busy, public_text
-from llmprofiles.server.offers import Offer
-from llmprofiles.server.setup import UpstreamPlace
+from llmprofiles.server.router import Offer
 from llmprofiles.server.timeouts import Within
 from llmprofiles.server.wire import dumps
 from llmprofiles.settings.fields import FieldTable
@@ -53,10 +53,12 @@ _PROBE_SECONDS, _SERVICE_SECONDS, _PATIENCE_SECONDS = 2, 30, 3
 
 
 class Upstream(Backend):
-    def __init__(self, place: UpstreamPlace, fields: FieldTable) -> None:
+    def __init__(self, place: UpstreamConfig, fields: FieldTable) -> None:
         """Raises `ConfigError` for a bad address. It contacts nobody yet."""
         self.server = server = SERVERS[place.kind]
-        url, model_defaults = parse_url(place.url, place.origin), place.model_defaults
+        url = parse_url(place.url.join(""), place.origin)
+        url = url.with_user(place.url.user or None).with_password(place.url.password or None)
+        model_defaults = place.model_defaults
         self.client = client = Client(url, place.key, place.timeout, server)
         self.name, self.forms = server.name, server.routes
         self.can_truncate = server.other_keys.reads("truncate")
@@ -218,7 +220,7 @@ class Upstream(Backend):
             return
         if call.resolution.base.origin("stop").layer not in SET_HERE:
             self._has_advised_on_stops = True
-            log.warning("notice: %s: %s", self._place.label, advice)
+            log.warning("notice: %s: %s", self._place.name, advice)
 
     async def _relayed(self, call: Call) -> Events:
         """Give the client the upstream's own reply, since both speak one API."""

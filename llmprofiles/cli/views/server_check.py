@@ -1,0 +1,48 @@
+"""What `llmprof serve --check` prints: the settings of each model, for each key."""
+
+from llmprofiles.base.errors import printable
+from llmprofiles.cli.config_table import config_rows
+from llmprofiles.cli.output import paint, print_notices, print_table
+from llmprofiles.server.check import CheckedModel, ServerCheck
+from llmprofiles.server.config import BackendConfig, UpstreamConfig
+
+
+def print_server_check(check: ServerCheck) -> None:
+    for checked in check.models:
+        _print_model(checked)
+        print()
+    print("The settings load. No upstream was asked, so its own values are not shown.")
+    print_notices(check.notices)
+
+
+def _print_model(checked: CheckedModel) -> None:
+    title = printable(_title(checked))
+    if checked.resolution is None:
+        print(paint(f"{title}: not allowed", "dim"))
+        return
+    print(paint(title, "bold"))
+    rows = config_rows(checked.resolution) or [[("nothing is set", "dim")]]
+    indent = ("", "")
+    print_table([[indent, *row] for row in rows])
+
+
+def _title(checked: CheckedModel) -> str:
+    model = checked.model
+    backends = [_backend_title(backend) for backend in model.backends]
+    if model.name:
+        title = f"{model.name} on {', then '.join(backends)}"
+    else:
+        title = f"any model on {' or '.join(backends)}"
+    if model.model:
+        title += f" as {model.model}"
+    if checked.key.name:
+        title += f", for the key {checked.key.name}"
+        if checked.key.admin:
+            title += " (admin)"
+    return title
+
+
+def _backend_title(backend: BackendConfig) -> str:
+    if isinstance(backend, UpstreamConfig):
+        return f"{backend.name} ({backend.kind})"
+    return backend.name

@@ -1,0 +1,395 @@
+"""A server's whole configuration, as one validated value. A reload reads a new one."""
+
+import hashlib
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from typing import Self
+
+from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, quote
+from llmprofiles.base.origin import BUILT_IN, Origin
+from llmprofiles.base.url import URL
+from llmprofiles.core.conditions import untagged
+from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.stack import Stack, applied_once
+from llmprofiles.settings.config import DEFAULT_MODEL
+from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.sources.search import Search, split_address
+from llmprofiles.sources.server_options import EMBEDDED as EMBEDDED
+from llmprofiles.sources.server_options import OPTIONS
+from llmprofiles.sources.server_options import ServerOptions as ServerOptions
+from llmprofiles.sources.stack import Name, Profile, reference_to
+from llmprofiles.tools.registry import DEFAULT_UPSTREAM
+
+Offers = Sequence[Name] | Mapping[str, Profile]
+"""Offered profiles go by their own names, or by the names that a mapping gives them."""
+
+_OFFER_FLAG = Origin("cli", "--offer")
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpstreamConfig:
+    """Requests go on to this other server. Equal ones share a back end, also across a reload."""
+
+    name: str
+    url: URL
+    kind: str = DEFAULT_UPSTREAM
+    key: str | None = field(default=None, repr=False)
+    timeout: float = OPTIONS["upstream_timeout"].default
+    only_known_keys: bool = False
+    pass_keys: frozenset[str] = frozenset()
+    """These keys of a request are sent on under a limit, though it is not known to read them."""
+    max_queue: int | None = None
+    model_defaults: bool = True
+    is_watched: bool = False
+    """It is asked now and then whether it is up, and what models it has."""
+    counts_streams: bool = False
+    """It is asked for the token counts of each stream, which the metrics and the log need."""
+    origin: Origin = field(default=BUILT_IN, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineConfig:
+    """Requests go to the engine in this process."""
+
+    model: str | None = None
+    """None stands for the base profile's model, which is fixed at the start."""
+    origin: Origin = field(default=BUILT_IN, compare=False)
+
+    @property
+    def name(self) -> str:
+        return EMBEDDED
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppConfig:
+    """Requests go to a back end that the program has made, such as the middleware's app."""
+
+    name: str
+
+
+BackendConfig = UpstreamConfig | EngineConfig | AppConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """This is one model that clients can ask for."""
+
+    name: str | None
+    """Clients use this name. None stands for any model that the back ends have."""
+    backends: tuple[BackendConfig, ...]
+    """It runs on the first of these, and the others are its fallbacks."""
+    model: str | None = None
+    """Its upstreams call it this, if they do not call it `name`."""
+    layers: tuple[Layer, ...] = ()
+    origin: Origin = field(default=BUILT_IN, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApiKey:
+    """This says what the holder of one key may do. It does not hold the key itself."""
+
+    name: str | None = None
+    layers: tuple[Layer, ...] = ()
+    models: tuple[str, ...] | None = None
+    """It may use these models, or all if this is None."""
+    admin: bool = False
+    """An admin sees the whole server. Any other key sees only what is its own."""
+    key_env: str | None = None
+    """This variable holds the key, where the server's file names one."""
+    models_origin: Origin = field(default=BUILT_IN, compare=False)
+
+    def may_use(self, model: str) -> bool:
+        if self.models is None:
+            return True
+        return untagged(model) in map(untagged, self.models)
+
+
+ANYONE = ApiKey(admin=True)
+"""This is anyone on a server without keys."""
+
+
+def key_digest(key: bytes) -> bytes:
+    """Return what a key is looked up by, so that the time of a look-up tells nothing of it."""
+    return hashlib.sha256(key).digest()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerConfig:
+    """This is all that a server was given. Making one raises `ConfigError` if its parts clash."""
+
+    base: Stack
+    options: ServerOptions = field(default_factory=ServerOptions)
+    offered: Mapping[str, tuple[Layer, ...]] = field(default_factory=dict)
+    """The layers of each offered profile go by the name that clients pick it by."""
+    backends: tuple[BackendConfig, ...] = (EngineConfig(),)
+    """These are all the upstreams, or else the one other back end. A model may have its own."""
+    models: Mapping[str, ModelConfig] | None = None
+    """If this is None, the back ends' models are served under their own names."""
+    keys: Mapping[bytes, ApiKey] | None = None
+    """Each key goes by its `key_digest`. If this is None, no key is needed."""
+    model_defaults: bool = True
+    path: Path | None = None
+    """This is the server's file, if it has one."""
+    fixed_env_file: Path | None = None
+    """A flag or a variable of the process has named this env file, so no edit can move it."""
+    named_env_file: str | None = None
+    """This is the `env_file` of the server's file, as it is written there."""
+    load_notices: tuple[Notice, ...] = ()
+    """These came up while it was read. `notices` has them too."""
+
+    def __post_init__(self) -> None:
+        problems = [
+            *self._reserved_upstream_names(),
+            *self._clashing_model_names(),
+            *self._unknown_models_of_keys(),
+        ]
+        if problems:
+            raise ConfigError(*problems)
+
+    @classmethod
+    def for_app(cls, base: Stack, offers: Offers, app_name: str) -> Self:
+        """Read the offered profiles, and return a config that sends all requests to one app."""
+        return cls(
+            base=base, offered=load_offered(base, offers), backends=(AppConfig(name=app_name),)
+        )
+
+    @property
+    def entries(self) -> list[ModelConfig]:
+        """Return the models, or one entry without a name if the config lists none."""
+        if self.models is None:
+            return [ModelConfig(name=None, backends=self.backends)]
+        return list(self.models.values())
+
+    @property
+    def layers(self) -> list[Layer]:
+        """Return every layer of the operator's that some request may get."""
+        layers = [*self.base.profiles, *self.base.env, self.base.cli]
+        for offered_layers in self.offered.values():
+            layers += offered_layers
+        return layers + self._layers_of_models_and_keys()
+
+    @property
+    def files(self) -> set[Path]:
+        """Return the files that the config was read from."""
+        files: set[Path] = set()
+        for layer in self.layers:
+            files.update(layer.files)
+        if self.path:
+            files.add(self.path)
+        return files
+
+    @property
+    def notices(self) -> list[Notice]:
+        """Return the notices about the server itself. Each layer holds those about its settings."""
+        return [*self.load_notices, *self._unused_upstreams(), *self._unused_model_settings()]
+
+    @property
+    def private_notices(self) -> list[Notice]:
+        """Return the layers' notices whose words are for the operator alone."""
+        notices: list[Notice] = []
+        for layer in self.layers:
+            notices += filter(_is_private, layer.notices)
+        return notices
+
+    def stack_for(
+        self,
+        model: ModelConfig,
+        backend: BackendConfig,
+        key: ApiKey = ANYONE,
+        profile: str | None = None,
+    ) -> Stack:
+        """Stack the base's profiles, then the model's, the offered `profile` and the key's."""
+        layers = [*self.base.profiles, *model.layers]
+        if profile:
+            layers += self.offered[profile]
+        layers += key.layers
+        stack = self.base._replace(
+            profiles=tuple(map(_without_private_words, applied_once(layers))),
+            env=tuple(map(_without_private_words, self.base.env)),
+            cli=_without_private_words(self.base.cli),
+        )
+        if isinstance(backend, EngineConfig):
+            return _with_model_of_engine(stack, backend)
+        if model.name:
+            return stack.without(["model"])
+        return stack
+
+    def restart_notices(self, first: "ServerConfig") -> list[Notice]:
+        """Return a notice for each option that differs from `first` but needs a restart."""
+        notices = []
+        for name, option in OPTIONS.items():
+            if option.is_fixed and getattr(self.options, name) != getattr(first.options, name):
+                message = f"{name} has changed, but takes effect only after a restart"
+                notices.append(
+                    Notice(kind="no_effect", field=name, message=message, code="needs_restart")
+                )
+        return notices
+
+    def _layers_of_models_and_keys(self) -> list[Layer]:
+        layers: list[Layer] = []
+        for model in self.entries:
+            layers += model.layers
+        for key in (self.keys or {}).values():
+            layers += key.layers
+        return layers
+
+    def _reserved_upstream_names(self) -> Iterator[Problem]:
+        for backend in self.backends:
+            if isinstance(backend, UpstreamConfig) and backend.name == EMBEDDED:
+                yield Problem(
+                    message=f"{EMBEDDED} is the name of the engine in this process",
+                    origin=backend.origin,
+                    hint="choose another",
+                    code="reserved_name",
+                )
+
+    def _clashing_model_names(self) -> Iterator[Problem]:
+        models = self.models or {}
+        for name, model in models.items():
+            bare_name = untagged(name)
+            if bare_name != name and bare_name in models:
+                yield Problem(
+                    message=f"{quote(name)} and {quote(bare_name)} are one name "
+                    "to Ollama's clients",
+                    origin=model.origin,
+                    hint="rename one of them",
+                    code="duplicate_model",
+                )
+
+    def _unknown_models_of_keys(self) -> Iterator[Problem]:
+        if self.models is None or self.keys is None:
+            return
+        known = {untagged(name) for name in self.models}
+        for key in self.keys.values():
+            for name in key.models or ():
+                if untagged(name) not in known:
+                    yield Problem(
+                        message=f"no model is called {quote(name)}",
+                        origin=key.models_origin,
+                        hint=choice_hint(name, list(self.models)),
+                        code="unknown_model",
+                    )
+
+    def _used_backends(self) -> set[BackendConfig]:
+        backends: set[BackendConfig] = set()
+        for model in self.entries:
+            backends.update(model.backends)
+        return backends
+
+    def _unused_upstreams(self) -> Iterator[Notice]:
+        used = self._used_backends()
+        for backend in self.backends:
+            if isinstance(backend, UpstreamConfig) and backend not in used:
+                yield Notice(
+                    kind="no_effect",
+                    field=None,
+                    message=f"no model uses the upstream {quote(backend.name)}",
+                    origin=backend.origin,
+                    code="unused_upstream",
+                )
+
+    def _unused_model_settings(self) -> Iterator[Notice]:
+        if self.models is None or EngineConfig() in self._used_backends():
+            return
+        for layer in [*self.base.layers, *self._layers_of_models_and_keys()]:
+            setting = layer.settings.get("model")
+            if setting:
+                yield Notice(
+                    kind="no_effect",
+                    field="model",
+                    message=f"model ({setting.origin.short}) has no effect: "
+                    "each entry of models names its own",
+                    origin=setting.origin,
+                    code="unused_model",
+                )
+
+    @property
+    def stacks(self) -> Self:  # SHIM: use base and offered
+        return self
+
+    @property
+    def callers(self) -> Mapping[bytes, ApiKey] | None:  # SHIM: use keys
+        return self.keys
+
+
+def choice_hint(name: str, known: Sequence[str]) -> str:
+    """Return the hint for a name that is not among the `known` ones."""
+    return did_you_mean(name, known) or f"give one of {', '.join(known)}"
+
+
+def _with_model_of_engine(stack: Stack, engine: EngineConfig) -> Stack:
+    if engine.model:
+        stack = stack.without(["model"])
+        layer = Layer(settings={"model": Setting(engine.model, engine.origin)})
+        stack = stack._replace(profiles=(layer, *stack.profiles))
+    return stack._replace(assumed_model=DEFAULT_MODEL)
+
+
+def _is_private(notice: Notice) -> bool:
+    """Tell whether a layer's notice may quote the system prompt.
+
+    Any notice about that field may, except the one which says that it has no value.
+    """
+    return notice.field in ("system_prompt", "system_prompt_file") and notice.kind != "unset"
+
+
+def _without_private_words(layer: Layer) -> Layer:
+    """Reword the layer's private notices, since its notices go out with every reply."""
+    if not any(map(_is_private, layer.notices)):
+        return layer
+    notices = []
+    for notice in layer.notices:
+        if _is_private(notice):
+            message = "a notice may quote system_prompt, so it is only in the server's log"
+            notice = notice._replace(message=message, hint=None)
+        notices.append(notice)
+    return layer._replace(notices=tuple(notices))
+
+
+def load_offered(
+    base: Stack, offers: Offers, folder: Path | None = None
+) -> dict[str, tuple[Layer, ...]]:
+    """Read the layers of each offered profile. Paths among `offers` start from `folder`."""
+    search = Search(base.search_path)
+    offered: dict[str, tuple[Layer, ...]] = {}
+    for name, profile in _named_offers(offers):
+        reference = reference_to(profile, name, _OFFER_FLAG)
+        layers = profile_layers([reference], search, base.fields, folder)
+        if name in offered:
+            problem = Problem(
+                message=f"two offered profiles are called {quote(name)}",
+                origin=_OFFER_FLAG,
+                hint="rename one of the files",
+                code="duplicate_offer",
+            )
+            raise ConfigError(problem)
+        offered[name] = tuple(layers)
+    return offered
+
+
+def _named_offers(offers: Offers) -> list[tuple[str, Profile]]:
+    if isinstance(offers, Mapping):
+        return list(offers.items())
+    if isinstance(offers, str):
+        offers = [offers]
+    if any(isinstance(offer, Mapping) for offer in offers):
+        problem = Problem(
+            message="an offered dict needs a name",
+            hint='map names to profiles, as in {"calm": {"temperature": 0.2}}',
+            code="unnamed_offer",
+        )
+        raise ConfigError(problem)
+    references = dict.fromkeys(os.fspath(offer) for offer in offers)
+    return [(_offer_name(reference), reference) for reference in references]
+
+
+def _offer_name(reference: str) -> str:
+    """Return what clients call a profile: its section, or its file's name without the suffix."""
+    address = split_address(reference)
+    if address.section:
+        return address.section
+    file_name = PurePath(address.name).name
+    return re.sub(r"\.(ya?ml|json|ini|kcpps|gguf)$", "", file_name, flags=re.IGNORECASE)

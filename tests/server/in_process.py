@@ -99,6 +99,8 @@ def serve_in_process(*flags, env=None, cwd=None):
     Only the config's loader sees `env`. `cwd` is the whole process's folder until the block ends,
     so a fixture that outlives one test must give whole paths instead.
     """
+    for name in env or {}:
+        assert not name.upper().endswith("_PROXY"), f"only serve_process can give a server {name}"
     environ = os.environ | {name: str(value) for name, value in (env or {}).items()}
     arguments = dataclasses.replace(_parse(with_usual_flags(flags, port=0)), environ=environ)
     with contextlib.ExitStack() as opened:

@@ -1,9 +1,13 @@
-"""`--cases` and the options that go with it."""
+"""`--cases` and the options that go with it, which `run` and `compare` share.
 
+Every command that takes a prompt imports this file, so what acts on them is in `run_cases.py`.
+"""
+
+import dataclasses
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import click
 
@@ -13,9 +17,20 @@ from llmprofiles.engine.bounds import CACHE_MIB, MOST_PARALLEL, PARALLEL
 
 UPSTREAM_PARALLEL = 4
 
+_REQUIRED_OPTION = {
+    "output": "cases",
+    "parallel": "cases",
+    "cache_mib": "cases",
+    "upstream": "cases",
+    "upstream_kind": "upstream",
+    "upstream_timeout": "upstream",
+}
+"""Each of these options works only together with the one that it maps to."""
 
-class CaseOptions(NamedTuple):
-    """None stands for an option that was not given."""
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CaseOptions:
+    """The values of the options. One that was not given is None."""
 
     cases: str
     output: Path | None
@@ -26,18 +41,14 @@ class CaseOptions(NamedTuple):
     upstream_timeout: float | None
 
 
-_NEEDS = dict.fromkeys(CaseOptions._fields[1:], "cases")
-_NEEDS |= dict.fromkeys(("upstream_kind", "upstream_timeout"), "upstream")
-
-
 def case_options(function: Callable[..., None]) -> Callable[..., None]:
-    """They reach the function as one `cases`, which is None without `--cases`."""
+    """Add the options to a command. It gets them as `cases`, which is None without `--cases`."""
 
     @click.option(
         "--cases",
         type=click.Path(allow_dash=True, readable=False),
         metavar="FILE",
-        help="JSON Lines of prompts and what they expect, in place of one prompt.",
+        help="JSON Lines of prompts and the answers that they expect, in place of one prompt.",
     )
     @click.option(
         "--output",
@@ -51,40 +62,64 @@ def case_options(function: Callable[..., None]) -> Callable[..., None]:
         type=click.IntRange(1, MOST_PARALLEL),
         metavar="N",
         help="How many texts are generated at once. Only 1 gives exactly the text of a single "
-        f"run.  [default: {PARALLEL}, or {UPSTREAM_PARALLEL} at an upstream]",
+        f"run.  [default: {PARALLEL}, or {UPSTREAM_PARALLEL} with --upstream]",
     )
     @click.option(
         "--cache-mib",
         type=click.IntRange(1),
         metavar="N",
-        help=f"The most memory for the cache of those texts.  [default: {CACHE_MIB}]",
+        help=f"The most memory for the key-value cache of those texts.  [default: {CACHE_MIB}]",
     )
     @click.option(
         "--upstream",
         metavar="URL",
         help="Runs the cases on this server, with the key in LLMPROF_UPSTREAM_KEY.",
     )
-    @click.option("--upstream-kind", metavar="KIND", help="What the upstream is, as for serve.")
+    @click.option(
+        "--upstream-kind", metavar="KIND", help="The kind of server that it is, as for serve."
+    )
     @click.option(
         "--upstream-timeout",
         type=float,
         metavar="SECONDS",
-        help="How long the upstream may take over one text.",
+        help="How long the server may take over one text.",
     )
     @functools.wraps(function)
-    def command(*arguments: Any, **given: Any) -> None:
-        mine = {name: given.pop(name) for name in CaseOptions._fields}
-        for name, needed in _NEEDS.items():
-            if mine[name] is not None and mine[needed] is None:
-                raise needs(f"--{name.replace('_', '-')}", f"--{needed}")
-        if mine["upstream"] is not None and mine["cache_mib"]:
-            hint = "drop it, or drop --upstream"
-            raise ConfigError(Problem("--cache-mib is for the embedded engine", hint=hint))
-        function(*arguments, cases=None if mine["cases"] is None else CaseOptions(**mine), **given)
+    def command(*args: Any, **kwargs: Any) -> None:
+        values = {field.name: kwargs.pop(field.name) for field in dataclasses.fields(CaseOptions)}
+        _check_combination(values)
+        options = None
+        if values["cases"] is not None:
+            options = CaseOptions(**values)
+        function(*args, cases=options, **kwargs)
 
     return command
 
 
-def needs(flag: str, other: str) -> ConfigError:
-    hint = f"add {other}, or drop {flag}"
-    return ConfigError(Problem(f"{flag} works only with {other}", Origin("cli", flag), hint=hint))
+def missing_option_error(flag: str, required: str) -> ConfigError:
+    """Return the error for a flag that was given without another one that it needs."""
+    problem = Problem(
+        message=f"{flag} works only with {required}",
+        origin=Origin("cli", flag),
+        hint=f"add {required}, or drop {flag}",
+        code="needs_option",
+    )
+    return ConfigError(problem)
+
+
+def option_flag(name: str) -> str:
+    """Return the flag of an option, such as `--cache-mib` for `cache_mib`."""
+    return "--" + name.replace("_", "-")
+
+
+def _check_combination(values: dict[str, Any]) -> None:
+    for name, required in _REQUIRED_OPTION.items():
+        if values[name] is not None and values[required] is None:
+            raise missing_option_error(option_flag(name), option_flag(required))
+    if values["upstream"] is not None and values["cache_mib"] is not None:
+        problem = Problem(
+            message="--cache-mib is for the embedded engine",
+            hint="drop it, or drop --upstream",
+            code="conflicting_options",
+        )
+        raise ConfigError(problem)

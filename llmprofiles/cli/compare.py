@@ -3,25 +3,35 @@
 import itertools
 import json
 import math
+import sys
+from contextlib import ExitStack, closing, redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from llmprofiles import engine
-from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
+from llmprofiles.base.errors import ConfigError, EngineError, Problem, quote
+from llmprofiles.base.extras import missing_extra
 from llmprofiles.base.files import write_atomically
 from llmprofiles.base.origin import Origin
-from llmprofiles.cli.case_options import CaseOptions, case_options, needs
+from llmprofiles.cli.case_options import CaseOptions, case_options, missing_option_error
 from llmprofiles.cli.commands import format_option, resolving_command
-from llmprofiles.cli.generating import check_writable, resolve_all
+from llmprofiles.cli.generating import check_writable
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.output import print_json, print_notices
+from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.prompts import GivenPrompt, prompt_options
+from llmprofiles.cli.saving import path_for, save_profile
 from llmprofiles.settings.fields import fields_of, flag_of
 from llmprofiles.settings.scalars import normal
 
-_MOST_VARIANTS = 64
-_SWEEP = Origin("cli", "--sweep")
+if TYPE_CHECKING:
+    from llmprofiles.evals.cases import CaseFile
+    from llmprofiles.evals.comparison import ConfigComparison
+
+_MAX_CONFIGS = 64
+_REPORT_MARK = rb" llmprof compare</title>"
+"""A file that has this near its start is an earlier report, which `--html` may replace."""
 
 
 @resolving_command("compare")
@@ -29,7 +39,7 @@ _SWEEP = Origin("cli", "--sweep")
 @prompt_options
 @click.option(
     "--with",
-    "contenders",
+    "profiles",
     multiple=True,
     metavar="NAME|FILE",
     help="A profile to compare, on top of any --profile. May repeat.",
@@ -55,13 +65,15 @@ _SWEEP = Origin("cli", "--sweep")
     metavar="FILE",
     help="Also writes a self-contained report.",
 )
-@click.option("--save-best", metavar="NAME", help="Saves the config that passes most as a profile.")
+@click.option(
+    "--save-best", metavar="NAME", help="Saves the config that passes most cases as a profile."
+)
 @click.option("--force", is_flag=True, help="Lets --save-best replace a profile.")
 @format_option("table", "json")
 def command(
     inputs: Inputs,
     prompt: GivenPrompt,
-    contenders: tuple[str, ...],
+    profiles: tuple[str, ...],
     sweeps: tuple[str, ...],
     seeds: int,
     html: Path | None,
@@ -71,87 +83,184 @@ def command(
     cases: CaseOptions | None,
 ) -> None:
     """Run one prompt or a file of cases over several configs, side by side."""
-    check_writable(html, "--html", "report", rb" llmprof compare</title>")
-    variants = _variants(inputs, contenders, sweeps)
-    if force and save_best is None:
-        raise needs("--force", "--save-best")
-    if cases:
-        from llmprofiles.cli.compare_cases import Outputs, compare_cases
+    # `llmprof --help` imports this file, and should not wait for these.
+    from llmprofiles.cli.run_cases import open_run, read_cases, results_with_progress
+    from llmprofiles.cli.views.compare import SideBySideView
+    from llmprofiles.cli.views.ranking import RankingView
+    from llmprofiles.evals.comparison import compare_configs, sharing_notices
 
-        outputs = Outputs(output_format == "json", html, save_best, force)
-        compare_cases(variants, prompt, cases, seeds, outputs)
+    configs = _build_configs(inputs, profiles, sweeps)
+    _check_outputs(cases, html, save_best, force)
+    with ExitStack() as stack:
+        case_file = stack.enter_context(closing(read_cases(prompt, cases)))
+        if save_best is not None:
+            _check_can_rank(case_file)
+        run = stack.enter_context(open_run(case_file, configs, prompt, cases, seeds))
+        print_notices(sharing_notices(run))
+        comparison = stack.enter_context(compare_configs(run, results_with_progress(run)))
+
+        view: SideBySideView | RankingView
+        if cases:
+            view = RankingView(comparison)
+        else:
+            run.raise_for_errors()  # Unlike a ranking, the columns have no place for an error.
+            view = SideBySideView(comparison)
+        if html:
+            write_atomically(html, view.html())
+        if output_format == "json":
+            view.print_json()
+        else:
+            view.print_table()
+        print_notices(comparison.length_notices(run.distinct_configs))
+
+    if cases and save_best is not None:
+        # The line that says where the profile went must stay out of the JSON.
+        stream = sys.stderr if output_format == "json" else sys.stdout
+        with redirect_stdout(stream):
+            _save_best(comparison, configs, cases, prompt.request, name=save_best, force=force)
+    run.raise_for_errors()
+
+
+def _build_configs(
+    inputs: Inputs, profiles: tuple[str, ...], sweeps: tuple[str, ...]
+) -> dict[str, Inputs]:
+    """Return the inputs for each combination of a profile and swept values, by its name."""
+    if not profiles and not sweeps:
+        problem = Problem(
+            message="there is nothing to compare",
+            hint="give --with PROFILE twice, or --sweep temperature=0.4,0.8,1.2",
+            code="nothing_to_compare",
+        )
+        raise ConfigError(problem)
+    values_by_field: dict[str, list[str]] = {}
+    for sweep in sweeps:
+        field, values = _parse_sweep(sweep)
+        values_by_field.setdefault(field, []).extend(values)
+    count = max(1, len(profiles)) * math.prod(map(len, values_by_field.values()))
+    if count > _MAX_CONFIGS:
+        message = f"that makes {count} configs, and the limit is {_MAX_CONFIGS}"
+        raise _sweep_error(message, hint="give fewer values", code="too_many_configs")
+
+    configs = {}
+    for profile in profiles or [""]:
+        for combination in itertools.product(*values_by_field.values()):
+            swept = dict(zip(values_by_field, combination, strict=True))
+            configs[_config_name(profile, swept)] = _config_inputs(inputs, profile, swept)
+    return configs
+
+
+def _config_name(profile: str, swept: dict[str, str]) -> str:
+    assignments = [f"{field}={value}" for field, value in swept.items()]
+    return " ".join([profile, *assignments]).strip()
+
+
+def _config_inputs(inputs: Inputs, profile: str, swept: dict[str, str]) -> Inputs:
+    if profile:
+        inputs = inputs._replace(profiles=(*inputs.profiles, profile))
+    for field, value in swept.items():
+        inputs = _replace_flag(inputs, field, value)
+    return inputs
+
+
+def _replace_flag(inputs: Inputs, field: str, value: str | None) -> Inputs:
+    """Drop the flags that were typed for a field, and give it `value` unless that is None.
+
+    They must go first, since for a field such as `stop` a second flag would add to them.
+    """
+    settings = []
+    for flag, text in inputs.flags.settings:
+        if inputs.fields.flags.get(flag) != field:
+            settings.append((flag, text))
+    if value is not None:
+        settings.append((flag_of(field), value))
+    return inputs._replace(flags=inputs.flags._replace(settings=settings))
+
+
+def _parse_sweep(sweep: str) -> tuple[str, list[str]]:
+    """Return the field and the values of `FIELD=A,B,C`. The values stay text, as a flag's are."""
+    key, _, values = sweep.partition("=")
+    if not values.strip(", "):
+        hint = "write a field and its values, as in temperature=0.4,0.8,1.2"
+        raise _sweep_error(f"{quote(sweep)} has no values", hint=hint, code="empty_sweep")
+    field = fields_of().spellings.get(normal(key))
+    if field is None:
+        hint_for_key = fields_of().suggest(normal(key))
+        raise _sweep_error(f"unknown field {quote(key)}", hint=hint_for_key, code="unknown_field")
+    # A JSON array can hold values that have commas of their own.
+    if items := _parse_json_array(values):
+        return field, items
+    return field, [value.strip() for value in values.split(",") if value.strip()]
+
+
+def _parse_json_array(text: str) -> list[str]:
+    """Return the items of a JSON array as text, or none if `text` is something else."""
+    if not text.startswith("["):
+        return []
+    try:
+        array = json.loads(text)
+    except (ValueError, RecursionError):
+        return []
+    return [item if isinstance(item, str) else json.dumps(item) for item in array]
+
+
+def _sweep_error(message: str, *, hint: str | None, code: str) -> ConfigError:
+    origin = Origin("cli", "--sweep")
+    return ConfigError(Problem(message=message, origin=origin, hint=hint, code=code))
+
+
+def _check_outputs(
+    cases: CaseOptions | None, html: Path | None, save_best: str | None, force: bool
+) -> None:
+    """Refuse outputs that could not be written, before any time is spent on the run."""
+    check_writable(html, "--html", "report", _REPORT_MARK)
+    if force and save_best is None:
+        raise missing_option_error("--force", "--save-best")
+    if cases is None:
+        if save_best is not None:
+            raise missing_option_error("--save-best", "--cases")
         return
     if save_best is not None:
-        raise needs("--save-best", "--cases")
-    resolutions = resolve_all(variants, prompt.request)
-    from llmprofiles.cli import compare_view
-    from llmprofiles.cli.progress import progress
-    from llmprofiles.engine.compare import compare
-    from llmprofiles.engine.prompt import as_text
-
-    first = next(iter(resolutions.values()))
-    with engine.Runner(first.runtime) as runner, prompt.blamed():
-        print_notices([*runner.notices, *prompt.notices(first)])
-        with progress(len(resolutions) * seeds) as advance:
-            comparison = compare(runner, prompt.prompt, resolutions, seeds, advance)
-        if html:
-            write_atomically(
-                html, compare_view.report(comparison, as_text(prompt.prompt, runner.detokenize))
-            )
-    if output_format == "json":
-        print_json(comparison.to_dict())
-    else:
-        compare_view.print_comparison(comparison)
-    print_notices(compare_view.notices(comparison))
-    if len(resolutions) > 1 and not comparison.differing:
-        message = "the configs are all the same: a flag, variable or request sets what would differ"
-        print_notices([Notice("no_effect", None, message)])
-
-
-def _variants(
-    inputs: Inputs, contenders: tuple[str, ...], sweeps: tuple[str, ...]
-) -> dict[str, Inputs]:
-    if not contenders and not sweeps:
-        hint = "give --with PROFILE twice, or --sweep temperature=0.4,0.8,1.2"
-        raise ConfigError(Problem("there is nothing to compare", hint=hint))
-    axes: dict[str, list[str]] = {}
-    for field, values in map(_read_sweep, sweeps):
-        axes.setdefault(field, []).extend(values)
-    if (count := math.prod(map(len, axes.values())) * max(1, len(contenders))) > _MOST_VARIANTS:
-        message = f"that makes {count} configs, and the limit is {_MOST_VARIANTS}"
-        raise ConfigError(Problem(message, _SWEEP, hint="give fewer values"))
-    # A swept flag takes the place of a typed one, even where a second flag would add to it.
-    typed = [
-        (flag, text)
-        for flag, text in inputs.flags.settings
-        if fields_of().flags.get(flag) not in axes
-    ]
-    variants = {}
-    for contender, *chosen in itertools.product(contenders or [""], *axes.values()):
-        swept = list(zip(axes, chosen, strict=True))
-        name = " ".join([contender, *(f"{field}={text}" for field, text in swept)]).strip()
-        flags = inputs.flags._replace(settings=typed + [(flag_of(f), text) for f, text in swept])
-        variants[name] = inputs._replace(profiles=_profiles(inputs, contender), flags=flags)
-    return variants
-
-
-def _profiles(inputs: Inputs, contender: str) -> tuple[str, ...]:
-    return (*inputs.profiles, contender) if contender else inputs.profiles
-
-
-def _read_sweep(text: str) -> tuple[str, list[str]]:
-    key, _, listed = text.partition("=")
-    if not listed.strip(", "):
-        hint = "write a field and its values, as in temperature=0.4,0.8,1.2"
-        raise ConfigError(Problem(f"{quote(text)} has no values", _SWEEP, hint=hint))
-    if (field := fields_of().spellings.get(normal(key))) is None:
-        raise ConfigError(
-            Problem(f"unknown field {quote(key)}", _SWEEP, hint=fields_of().suggest(normal(key)))
+        path_for(save_best, force)
+    if cases.output is not None and cases.output in (Path("-"), html):
+        problem = Problem(
+            message="-o cannot be standard output or the --html file, as the comparison goes there",
+            hint="name a file of its own",
+            code="conflicting_options",
         )
-    try:  # A JSON array holds values that have commas of their own.
-        array = json.loads(listed) if listed.startswith("[") else None
-    except (ValueError, RecursionError):
-        array = None
-    if array:
-        return field, [item if isinstance(item, str) else json.dumps(item) for item in array]
-    return field, [value.strip() for value in listed.split(",") if value.strip()]
+        raise ConfigError(problem)
+    if html and not find_spec("jinja2"):  # The cases may run on a server, with no engine here.
+        raise missing_extra("--html", "run", "jinja2")
+
+
+def _check_can_rank(cases: "CaseFile") -> None:
+    if not cases.judged_count:
+        problem = Problem(
+            message="no case expects anything, so no config can be the best",
+            origin=Origin("cli", cases.name),
+            hint='add "expect"',
+            code="nothing_expected",
+        )
+        raise ConfigError(problem)
+
+
+def _save_best(
+    comparison: "ConfigComparison",
+    configs: dict[str, Inputs],
+    options: CaseOptions,
+    request: Any,
+    *,
+    name: str,
+    force: bool,
+) -> None:
+    ranking = comparison.ranking
+    if ranking.best is None or not ranking.scores[ranking.best].passed:
+        comparison.run.raise_for_errors()  # If there were errors, they are the likelier cause.
+        message = "no config passed any case, so none is saved; check what the cases expect"
+        raise EngineError(message, code="nothing_passed")
+    inputs = configs[ranking.best]
+    is_embedded = options.upstream is None
+    if not is_embedded:  # A server's name for a model means nothing elsewhere.
+        inputs = _replace_flag(inputs, "model", None)
+    stack = inputs.stack(read_model_file=is_embedded, read_default_model=False)
+    description = f"From {Path(comparison.run.cases.name).name}. {ranking.verdict()}"
+    save_profile(name, inputs, stack, request, force, description)

@@ -1,24 +1,200 @@
-"""`llmprof run --cases`"""
+"""`llmprof run --cases`, and the set-up and progress of a run, which `compare` shares."""
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
 
-from llmprofiles.cli.case_options import CaseOptions
+from llmprofiles import engine
+from llmprofiles.base.errors import ConfigError, Notice, Problem
+from llmprofiles.base.origin import Origin
+from llmprofiles.base.progress import progress_bar
+from llmprofiles.base.url import URL
+from llmprofiles.cli.case_options import UPSTREAM_PARALLEL, CaseOptions, option_flag
+from llmprofiles.cli.generating import check_one_model, resolve_all
 from llmprofiles.cli.inputs import Inputs
+from llmprofiles.cli.named_notices import named_notices
+from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.prompts import GivenPrompt
-from llmprofiles.cli.trial_progress import Failures, follow
-from llmprofiles.cli.trial_setup import open_trial
 from llmprofiles.cli.writing import is_stdout
+from llmprofiles.core.layer import Setting
+from llmprofiles.core.resolution import Resolution
+from llmprofiles.engine.bounds import CACHE_MIB, PARALLEL
+from llmprofiles.evals.cases import CaseFile
+from llmprofiles.evals.embedded import EmbeddedGenerator
+from llmprofiles.evals.results_file import ResultsFile
+from llmprofiles.evals.run import EvalResult, EvalRun, TextGenerator
+from llmprofiles.resolver import Resolver
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.server_options import validated, values_of
+from llmprofiles.sources.stack import wants_model_defaults
+
+if TYPE_CHECKING:
+    from llmprofiles.engine import Runner
 
 
 def run_cases(inputs: Inputs, prompt: GivenPrompt, options: CaseOptions) -> None:
-    with open_trial({"": inputs}, prompt, options) as trial:
-        failures, passed = Failures(trial.cases), 0
-        for job, row in follow(trial):
+    """Answer each case under one config, and print a line of JSON for it."""
+    passed = 0
+    with (
+        closing(read_cases(prompt, options)) as cases,
+        open_run(cases, {"": inputs}, prompt, options) as run,
+    ):
+        for result in results_with_progress(run):
             if is_stdout(options.output):
-                print(json.dumps(row), flush=True)
-            failures.add(job, row)
-            passed += bool(row["passed"])
-    if trial.cases.with_expect:
-        print(f"{passed:,} of {trial.cases.with_expect:,} passed", file=sys.stderr)
-    failures.check()
+                print(json.dumps(result.to_row()), flush=True)
+            if result.passed:
+                passed += 1
+    if cases.judged_count:
+        print(f"{passed:,} of {cases.judged_count:,} passed", file=sys.stderr)
+    run.raise_for_errors()
+
+
+def read_cases(prompt: GivenPrompt, options: CaseOptions | None) -> CaseFile:
+    """Return the cases of `--cases`, or without it the command's prompt as a file of one case."""
+    if options is None:
+        return CaseFile.of_prompt(prompt.name, prompt.prompt)
+    _check_output_is_another_file(options)
+    cases = CaseFile.read(options.cases, raw=prompt.raw)
+    print_notices(cases.notices)
+    return cases
+
+
+@contextmanager
+def open_run(
+    cases: CaseFile,
+    configs: dict[str, Inputs],
+    prompt: GivenPrompt,
+    options: CaseOptions | None,
+    seeds: int | None = None,
+) -> Iterator[EvalRun]:
+    """Load the model or ask the server, and yield a run of the cases under the named configs."""
+    with ExitStack() as stack:
+        generator: TextGenerator
+        if options and options.upstream is not None:
+            generator, resolutions = _connect(options.upstream, configs, prompt, options)
+        else:
+            resolutions = resolve_all(configs, prompt.request)
+            runtime = next(iter(resolutions.values())).runtime
+            runner = stack.enter_context(engine.Runner(runtime))
+            text_count = cases.count * len(configs) * (seeds or 1)
+            generator = _embedded_generator(runner, options, text_count)
+        print_notices(_ignored_option_notices(prompt, options))
+
+        run = EvalRun(cases=cases, resolutions=resolutions, generator=generator, seeds=seeds)
+        for config in run.configs:
+            run.add_notices(config.name, prompt.notices(config.resolution))
+        if options and options.output and not is_stdout(options.output):
+            run.record_in(stack.enter_context(closing(ResultsFile(options.output))))
+            if run.resumed:
+                message = f"{options.output} already holds {run.resumed:,} of {run.total:,} texts"
+                print_notices([Notice(kind="info", field=None, message=message, code="resumed")])
+        yield run
+
+
+def results_with_progress(run: EvalRun) -> Iterator[EvalResult]:
+    """Yield a run's results under a progress bar, and print each of its notices once."""
+    printed: set[Notice] = set()
+
+    def print_new(notices: Iterable[Notice]) -> None:
+        new = [notice for notice in notices if notice not in printed]
+        print_notices(new)
+        printed.update(new)
+
+    print_new(run.generator.notices)
+    print_new(named_notices(run.notices))
+    known_at_start: set[Notice] = set()
+    for notices in run.notices.values():
+        known_at_start.update(notices)
+
+    with (
+        progress_bar("Generating", total=run.total, unit="texts") as bar,
+        closing(run.results()) as results,
+    ):
+        for result in results:
+            print_new(run.generator.notices)
+            bar.advance()
+            yield result
+
+    # Only now is it known which configs each of these holds for.
+    from_generating = {}
+    for name, notices in run.notices.items():
+        from_generating[name] = [notice for notice in notices if notice not in known_at_start]
+    print_new(named_notices(from_generating))
+
+
+def _embedded_generator(
+    runner: "Runner", options: CaseOptions | None, text_count: int
+) -> EmbeddedGenerator:
+    if options is None:
+        return EmbeddedGenerator.for_single_prompt(runner)
+    parallel = min(options.parallel or PARALLEL, text_count)
+    return EmbeddedGenerator(runner, parallel=parallel, cache_mib=options.cache_mib or CACHE_MIB)
+
+
+def _connect(
+    address: str, configs: dict[str, Inputs], prompt: GivenPrompt, options: CaseOptions
+) -> tuple[TextGenerator, dict[str, Resolution]]:
+    """Return a generator for the server, and each config resolved on top of its settings."""
+    # This loads aiohttp, which a run on the embedded engine does not need.
+    from llmprofiles.evals.upstream import UpstreamAdapter, UpstreamGenerator
+
+    first_inputs = next(iter(configs.values()))
+    environment = first_inputs.environment()
+    upstream_options = _upstream_options(options, environment)
+    key_variable = f"{first_inputs.env_prefix}UPSTREAM_KEY"
+    adapter = UpstreamAdapter(
+        URL.parse(address, Origin("cli", "--upstream")),
+        kind=upstream_options["upstream_kind"],
+        key=environment.variable(key_variable),
+        key_variable=key_variable,
+        timeout=upstream_options["upstream_timeout"],
+        request=prompt.request or {},
+        raw=prompt.raw,
+    )
+
+    # Bad settings fail here, before the server is asked anything.
+    stacks = {name: inputs.stack(read_model_file=False) for name, inputs in configs.items()}
+    without_server = [Resolver(stack).resolve(prompt.request) for stack in stacks.values()]
+    check_one_model(without_server, ("model",))
+
+    model_defaults = first_inputs.model_defaults and wants_model_defaults(environment)
+    adapter.ask_server(next(iter(stacks.values())), model_defaults=model_defaults)
+    resolutions = {name: adapter.plan_config(name, stack) for name, stack in stacks.items()}
+    generator = UpstreamGenerator(adapter, parallel=options.parallel or UPSTREAM_PARALLEL)
+    return generator, resolutions
+
+
+def _upstream_options(options: CaseOptions, environment: Environment) -> dict[str, Any]:
+    """Read the upstream's kind and timeout as `serve` does: from a flag, or else a variable."""
+    flags = {"upstream_kind": options.upstream_kind, "upstream_timeout": options.upstream_timeout}
+    settings = {}
+    for name, value in flags.items():
+        if value is not None:
+            settings[name] = validated(name, Setting(value, Origin("cli", option_flag(name))))
+        elif variable := environment.control(name):
+            settings[name] = validated(name, variable)
+    return values_of(settings)
+
+
+def _check_output_is_another_file(options: CaseOptions) -> None:
+    with suppress(OSError):  # Either file may not exist.
+        if options.output and options.output.samefile(options.cases):
+            problem = Problem(
+                message=f"{options.output} is the file of cases",
+                origin=Origin("cli", "-o"),
+                hint="choose another name for the results",
+                code="output_is_input",
+            )
+            raise ConfigError(problem)
+
+
+def _ignored_option_notices(prompt: GivenPrompt, options: CaseOptions | None) -> Iterator[Notice]:
+    request = prompt.request or {}
+    if request.get("n") not in (None, 1):
+        message = "n in --request is ignored: for several texts to a prompt, use compare --seeds"
+        yield Notice(kind="unsupported", field="n", message=message, code="n_ignored")
+    if options and options.cache_mib and options.parallel == 1:
+        message = "--cache-mib has no effect: --parallel 1 needs no batch"
+        yield Notice(kind="no_effect", field=None, message=message, code="no_batch")

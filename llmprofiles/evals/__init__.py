@@ -1,1 +1,1 @@
-"""A file of cases, run over one config or several, on the embedded engine or a server."""
+"""Runs prompts under one config or several, judges the answers, and compares the configs."""

@@ -1,75 +1,150 @@
-"""Answers from the embedded engine."""
+"""Generates the texts of a run on the embedded engine.
 
+It is imported for runs on a server too, so it loads llama.cpp only once it has a model.
+"""
+
+import math
+import statistics
+import sys
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem
+from llmprofiles.base.origin import Origin
 from llmprofiles.core.differences import acting_values
-from llmprofiles.evals.answerer import Answer, Config, Job, Preflight
-from llmprofiles.evals.case_file import MOST_PROBLEMS, CaseFile
+from llmprofiles.engine.bounds import CACHE_MIB
+from llmprofiles.evals.cases import MAX_PROBLEMS, Case, CaseFile
+from llmprofiles.evals.run import EvalConfig, EvalJob, EvalOutput, Preflight
 from llmprofiles.settings.model_ref import show_model
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Generation, Runner
 
+_SINGLE_PROMPT_OVERRIDES = {"cache_prompt": True, "n_probs": 1, "post_sampling_probs": False}
+"""With these, the prompt is evaluated once, and each token has the model's own probability."""
 
-class EmbeddedAnswerer:
-    def __init__(self, runner: "Runner", parallel: int, cache_mib: int) -> None:
+
+class EmbeddedGenerator:
+    """A `TextGenerator` that decodes up to `parallel` texts in one batch."""
+
+    def __init__(
+        self,
+        runner: "Runner",
+        *,
+        parallel: int,
+        cache_mib: int = CACHE_MIB,
+        overrides: dict[str, Any] | None = None,
+    ) -> None:
+        """`overrides` apply to every job, and must not change its text."""
         self.notices = list(runner.notices)
         self.evaluated_tokens = 0
-        self._runner, self._parallel, self._cache_mib = runner, parallel, cache_mib
+        self._runner = runner
+        self._parallel = parallel
+        self._cache_mib = cache_mib
+        self._overrides = overrides or {}
 
-    def check(self, config: Config, cases: CaseFile) -> Preflight:
-        notices: dict[Notice, None] = {}
+    @classmethod
+    def for_single_prompt(cls, runner: "Runner") -> "EmbeddedGenerator":
+        """Return a generator that measures log-probabilities, and evaluates its prompt once.
+
+        It writes one text at a time, so each is exactly the text of `run` with the same seed.
+        """
+        return cls(runner, parallel=1, overrides=_SINGLE_PROMPT_OVERRIDES)
+
+    def check(self, config: EvalConfig, cases: CaseFile) -> Preflight:
+        notices = dict.fromkeys(config.resolution.notices)
         problems: list[Problem] = []
-        idle: set[str | None] | None = None
+        # The fields that have had no effect on any case so far. It is None before the first.
+        unused_fields: set[str | None] | None = None
         for case in cases:
             try:
-                if idle is None:  # The samplers are the same for every case.
-                    with self._runner.begin(
-                        case.prompt, config.resolution, config.changes
-                    ) as first:
-                        notices |= dict.fromkeys(first.notices)
-                told = self._runner.encode(case.prompt, config.resolution)[2]
+                if unused_fields is None:  # The samplers are the same for every case.
+                    notices |= dict.fromkeys(self._check_samplers(config, case))
+                prompt_notices = self._check_prompt(config, case)
             except ConfigError as error:
-                if any(found.field not in ("prompt", "messages") for found in error.problems):
+                if not all(map(_is_about_the_prompt, error.problems)):
                     raise
-                problems += [found._replace(origin=cases.origin(case)) for found in error.problems]
-                if len(problems) >= MOST_PROBLEMS:
+                origin = Origin("cli", case.place)
+                problems += [problem._replace(origin=origin) for problem in error.problems]
+                if len(problems) >= MAX_PROBLEMS:
                     break
                 continue
-            notices |= dict.fromkeys(told)
-            unused = {notice.field for notice in told if notice.kind == "no_effect"}
-            idle = unused if idle is None else idle & unused
+            notices |= dict.fromkeys(prompt_notices)
+            unused_here = {notice.field for notice in prompt_notices if notice.kind == "no_effect"}
+            if unused_fields is None:
+                unused_fields = unused_here
+            else:
+                unused_fields &= unused_here
         if problems:
             raise ConfigError(*problems)
-        fingerprint = acting_values(config.resolution, config.changes, idle or ())
-        return Preflight([*config.resolution.notices, *notices], [fingerprint])
+        fingerprint = acting_values(config.resolution, config.overrides, unused_fields or ())
+        return Preflight(notices=list(notices), fingerprints=[fingerprint])
 
-    def answer(self, jobs: Iterator[Job]) -> Generator[Answer, None, None]:
-        with self._runner.batch(map(self._begin, jobs), self._parallel, self._cache_mib) as batch:
-            for done in batch:
+    def generate(self, jobs: Iterator[EvalJob]) -> Generator[EvalOutput, None, None]:
+        generations = map(self._begin, jobs)
+        with self._runner.batch(generations, self._parallel, self._cache_mib) as batch:
+            for generation in batch:
                 self.notices += [notice for notice in batch.notices if notice not in self.notices]
-                self.evaluated_tokens += len(done.prompt_tokens) - done.cached_tokens
-                yield Answer(
-                    done.text,
-                    done.reasoning,
-                    done.tokens,
-                    len(done.details),
-                    done.seed,
-                    str(done.finish_reason),
-                    done.reasoning_tokens,
-                    str(done.error) if done.error else None,
-                    done.notices,
-                )
+                self.evaluated_tokens += len(generation.prompt_tokens) - generation.cached_tokens
+                yield _output_of(generation)
 
-    def describe(self) -> dict[str, Any]:
+    def describe_model(self) -> dict[str, Any]:
         from llmprofiles.engine import native
 
-        runner = self._runner
-        name = show_model(runner.runtime.model, False)
-        return {"name": name, "sha256": runner.model_hash, "engine": native.version()}
+        return {
+            "name": show_model(self._runner.runtime.model, False),
+            "sha256": self._runner.model_hash,
+            "engine": native.version(),
+        }
 
-    def _begin(self, job: Job) -> "Generation":
-        changes = job.config.changes | {"seed": job.seed}
-        return self._runner.begin(job.case.prompt, job.config.resolution, changes)
+    def prompt_text(self, case: Case) -> str:
+        from llmprofiles.engine.prompt import as_text
+
+        return as_text(case.prompt, self._runner.detokenize)
+
+    def _check_samplers(self, config: EvalConfig, case: Case) -> list[Notice]:
+        """Set a generation up without decoding anything, and return its notices."""
+        with self._runner.begin(case.prompt, config.resolution, config.overrides) as generation:
+            return generation.notices
+
+    def _check_prompt(self, config: EvalConfig, case: Case) -> list[Notice]:
+        _tokens, _thought_plan, notices = self._runner.encode(case.prompt, config.resolution)
+        return notices
+
+    def _begin(self, job: EvalJob) -> "Generation":
+        overrides = job.config.overrides | self._overrides | {"seed": job.seed}
+        return self._runner.begin(job.case.prompt, job.config.resolution, overrides)
+
+
+def _is_about_the_prompt(problem: Problem) -> bool:
+    return problem.field in ("prompt", "messages")
+
+
+def _output_of(generation: "Generation") -> EvalOutput:
+    error = None
+    if generation.error:
+        error = str(generation.error)
+    return EvalOutput(
+        text=generation.text,
+        reasoning=generation.reasoning,
+        tokens=generation.tokens,
+        n_tokens=len(generation.details),
+        reasoning_tokens=generation.reasoning_tokens,
+        seed=generation.seed,
+        finish_reason=str(generation.finish_reason),
+        mean_logprob=_mean_logprob(generation),
+        error=error,
+        notices=generation.notices,
+    )
+
+
+def _mean_logprob(generation: "Generation") -> float | None:
+    """Return the mean over the answer's tokens, or None if they have no probabilities."""
+    logprobs = []
+    for token in generation.details[generation.reasoning_tokens :]:
+        if token.prob is not None:
+            # A grammar or a bias can force a token whose probability rounds to 0.
+            logprobs.append(math.log(max(token.prob, sys.float_info.min)))
+    if not logprobs:
+        return None
+    return statistics.fmean(logprobs)

@@ -1,18 +1,22 @@
-"""Answers from someone's own server. The gateway's planner makes the requests."""
+"""Generates the texts of a run on someone's own server, with the requests that the gateway sends.
+
+`UpstreamAdapter` knows the kind of server and the planner. `UpstreamGenerator` knows only it.
+"""
 
 import asyncio
-import collections
 import itertools
 import json
-import queue
 import threading
+from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
+from dataclasses import dataclass
+from queue import SimpleQueue
 from typing import Any
-from urllib.parse import urlsplit
 
 from llmprofiles.base.errors import ConfigError, EngineError, HTTPError, Notice, Problem, quote
 from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
 from llmprofiles.core.content import Form, Json
 from llmprofiles.core.differences import acting_values
 from llmprofiles.core.events import Delta, End
@@ -20,214 +24,349 @@ from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
 from llmprofiles.engine.bounds import WAITING_PER_SLOT
-from llmprofiles.evals.answerer import Answer, Config, Job, Preflight
-from llmprofiles.evals.case_file import CaseFile, check_is_text
+from llmprofiles.evals.cases import Case, CaseFile, check_surrogates
+from llmprofiles.evals.run import EvalConfig, EvalJob, EvalOutput, Preflight
 from llmprofiles.resolver import Resolver
 from llmprofiles.server.backends.planner import ServerPlanner, on_top_of, outgoing
 from llmprofiles.server.backends.thought_watch import ThoughtWatch
 from llmprofiles.server.calls import Call, Outline, Plan, Reading, Tally
 from llmprofiles.server.offers import Offer
 from llmprofiles.tools.common.openai_compatible import CONTENT
-from llmprofiles.tools.common.server import ServerKind, ServerSettings
-from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed
+from llmprofiles.tools.common.server import ServerSettings
+from llmprofiles.tools.registry import SERVERS
+from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed, server_root
 
-PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
-"""Seconds before each new try at a server that is busy."""
-_BUSY = (429, 503)
-_ABOUT_THE_CASE = (400, 413, 422)
+RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
+"""A busy server is asked again after each of these pauses, in seconds."""
+
+_BUSY_STATUSES = (429, 503)
+_BAD_CASE_STATUSES = (400, 413, 422)
 _NOT_SETTINGS = CONTENT | {"stream", "stream_options", "n", "n_cmpl"}
-_KEYED_AT_THEIR_DEFAULTS = {"llama.cpp": {"n_keep", "cache_prompt"}}
-"""The server hides these, but the keys of version 1 of the results hold them all the same."""
-_Task = tuple[Job, Future[Answer]]
+_HIDDEN_BUT_IN_KEYS = {"llama.cpp": {"n_keep", "cache_prompt"}}
+"""The server hides these fields, but the keys of stored results hold their defaults."""
 
 
-def root_url(text: str, server: ServerKind) -> str:
-    """As the gateway does, this takes an address without its scheme, or with `/v1`."""
-    url = text.strip()
-    return server.root_of(url if "://" in url else f"http://{url}")
+class UpstreamAdapter:
+    """All that a run needs of one kind of server: its model, its requests and its replies.
 
+    Call `ask_server` first, and then `plan_config` for each config.
+    """
 
-class UpstreamAnswerer:
     def __init__(
-        self, client: BlockingClient, server: ServerKind, parallel: int, request: Json, raw: bool
+        self,
+        url: URL,
+        *,
+        kind: str,
+        key: str | None,
+        key_variable: str,
+        timeout: float,
+        request: Json,
+        raw: bool,
     ) -> None:
+        """`request` is the body of `--request`. With `raw`, prompts are text and not chats."""
+        self._kind = SERVERS[kind]
+        if self._kind.takes_base_url:
+            url = url.without_ending("/chat/completions", "/completions")
+        else:
+            url = server_root(url)
+        self._client = BlockingClient(url, key, key_variable=key_variable, timeout=timeout)
+        self.url = self._client.url
         self.notices: list[Notice] = []
-        self.evaluated_tokens = None
-        self._client, self._server, self._parallel = client, server, parallel
-        self._request = {key: x for key, x in request.items() if key not in _NOT_SETTINGS}
-        check_is_text(self._request, Origin("cli", "--request"))
+        self._request = {name: request[name] for name in request if name not in _NOT_SETTINGS}
+        check_surrogates(self._request, Origin("cli", "--request"))
         self._form: Form = "text" if raw else "chat"
-        self._model: str | None = None
-        self._running: str | None = None
-        self._theirs = ServerSettings(server.tool)
+        self._server_settings = ServerSettings(self._kind.tool)
+        self._requested_model: str | None = None
+        """Requests name this model. A server that has only one needs no name."""
+        self._running_model: str | None = None
         self._planners: dict[str, ServerPlanner] = {}
         self._job_planners: dict[str, ServerPlanner] = {}
-        """A job's seed is no client's wish, so these hold it to no limit."""
+        """These put no limit on the seed, since the run chooses it and no client does."""
 
-    def ask_server(self, stack: Stack, model_defaults: bool) -> None:
-        """Ask the server for the model that `stack` names, and for its own settings."""
-        named = Resolver(stack).resolve()
-        self._model = None if named.origin("model").layer == "default" else named.runtime.model
-        asyncio.run(self._ask(stack, model_defaults))
+    @property
+    def takes_seed(self) -> bool:
+        return "seed" in self._server_settings.tool.keys
 
-    def resolve(self, name: str, stack: Stack) -> Resolution:
-        """The config of this name. The server's own settings take the place of a model's."""
-        stack = on_top_of(self._theirs, Resolver(stack))._replace(assumed_model=self._running)
-        self._planners[name] = planner = self._planner(stack)
-        self._job_planners[name] = self._planner(_with_any_seed(stack))
+    def ask_server(self, stack: Stack, *, model_defaults: bool) -> None:
+        """Learn the server's own settings, and which of its models `stack` leads to."""
+        resolution = Resolver(stack).resolve()
+        if resolution.origin("model").layer != "default":
+            self._requested_model = resolution.runtime.model
+        asyncio.run(self._ask_server(stack, model_defaults))
+
+    def describe_model(self) -> dict[str, Any]:
+        return {"name": self._running_model, "upstream": self.url, "kind": self._kind.name}
+
+    def plan_config(self, name: str, stack: Stack) -> Resolution:
+        """Resolve a config on top of the server's settings, which take the place of a model's.
+
+        Raises `ConfigError` if the server cannot hold one of its limits.
+        """
+        stack = on_top_of(self._server_settings, Resolver(stack))
+        stack = stack._replace(assumed_model=self._running_model)
+        planner = self._new_planner(stack)
         planner.check()
+        self._planners[name] = planner
+        self._job_planners[name] = self._new_planner(_without_seed_limits(stack))
         return self._plan(planner, {}).resolution
 
-    def check(self, config: Config, cases: CaseFile) -> Preflight:
-        resolution = config.resolution
-        plan = self._plan(self._planners[config.name], config.changes)
+    def check(self, config: EvalConfig) -> Preflight:
+        """Look a config over before it runs. Raises `ConfigError` if it cannot run."""
+        plan = self._plan(self._planners[config.name], config.overrides)
         if plan.is_empty:
-            message = "servers read n_predict 0 as one token, or as no limit"
-            origin = resolution.origin("n_predict")
-            raise ConfigError(Problem(message, origin, "n_predict", "give 1 or more"))
-        return Preflight(list(plan.report.notices), self._fingerprints(config))
+            problem = Problem(
+                message="servers read n_predict 0 as one token, or as no limit",
+                origin=config.resolution.origin("n_predict"),
+                field="n_predict",
+                hint="give 1 or more",
+            )
+            raise ConfigError(problem)
+        return Preflight(notices=list(plan.report.notices), fingerprints=self._fingerprints(config))
 
-    def _fingerprints(self, config: Config) -> list[str]:
-        """Spell out every value that runs, whether it is sent or the server applies it itself.
+    def job_body(self, job: EvalJob, seed: int | None) -> Json:
+        """Return the request for a job. Raises `HTTPError` if the server cannot take its prompt."""
+        overrides = dict(job.config.overrides)
+        if seed is not None:
+            overrides["seed"] = seed
+        return self._body(self._job_planners[job.config.name], job.case.prompt, overrides)
 
-        A file of results is keyed by these texts, so they are part of its format.
-        """
-        resolution = config.resolution
-        hidden = self._theirs.hidden - _KEYED_AT_THEIR_DEFAULTS.get(self._server.name, set())
-        theirs = self._theirs._replace(applies_its_own=False, hidden=hidden)
-        planner = ServerPlanner(self._planners[config.name].offer, self._server, theirs)
-        plan = self._plan(planner, config.changes)
-        # A value that is left to the server may be any, and so is like no value that is sent.
-        acting = [acting_values(resolution, config.changes), sorted(plan.unknown)]
-        sent = [plan.settings.decode(), resolution.config.seed, resolution.runtime.system_prompt]
-        return [json.dumps(acting), json.dumps(sent)]
+    def probe_body(self, config: EvalConfig) -> Json:
+        """Return a plain request for one token, with none of the config's settings."""
+        stack = Stack(fields=config.resolution.fields, model=self._server_settings.model)
+        prompt: Any = "Hi"
+        if self._form == "chat":
+            prompt = [{"role": "user", "content": "Hi"}]
+        return self._body(self._new_planner(stack), prompt, {"temperature": 0, "n_predict": 1})
 
-    def answer(self, jobs: Iterator[Job]) -> Generator[Answer, None, None]:
-        tasks: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        owed: collections.deque[Future[Answer]] = collections.deque()
-        ended = threading.Event()
-        # A pool's threads would hold up Ctrl-C until their replies came.
-        for _ in range(self._parallel):
-            threading.Thread(target=self._work, args=(tasks, ended), daemon=True).start()
-        try:
-            while True:
-                for job in itertools.islice(jobs, self._parallel * WAITING_PER_SLOT - len(owed)):
-                    owed.append(Future())
-                    tasks.put((job, owed[-1]))
-                if not owed:
-                    return
-                yield owed.popleft().result()
-        finally:
-            ended.set()
-            for _ in range(self._parallel):
-                tasks.put(None)
+    def send(self, body: Json) -> Reply:
+        return self._client.send(self._path_of(self._kind.routes[self._form]), body)
 
-    def describe(self) -> dict[str, Any]:
-        return {"name": self._running, "upstream": self._client.url, "kind": self._server.name}
+    def read_reply(self, reply: Reply, seed: int | None) -> EvalOutput:
+        """Return what a reply with status 200 holds."""
+        text = ""
+        reasoning = ""
+        watch = ThoughtWatch()
+        for event in map(watch.passing, self._kind.reader().whole(reply.text.encode())):
+            if isinstance(event, Delta):
+                if not isinstance(event.text, str) or not isinstance(event.thinking, str):
+                    break
+                text += event.text
+                reasoning += event.thinking
+            elif isinstance(event, End):
+                n_tokens = 0
+                if isinstance(event.completion_tokens, int):
+                    n_tokens = event.completion_tokens
+                return EvalOutput(
+                    text=text,
+                    reasoning=reasoning,
+                    tokens=None,
+                    n_tokens=n_tokens,
+                    seed=seed,
+                    finish_reason=event.finish_reason,
+                    notices=event.notices,
+                )
+        message = f"{self.url} did not answer in text; check --upstream-kind"
+        raise RequestFailed(message, code="broken")
 
-    async def _ask(self, stack: Stack, model_defaults: bool) -> None:
-        server, look_up = self._server, self._look_up
-        theirs = await server.read_settings(look_up, "", stack.fields, model_defaults)
-        if theirs.by_model and not self._model and server.picks_a_model:
-            if not (models := await server.read_models(look_up)):
-                raise EngineError(f"{self._client.url} has no models")
-            self._model = min(models)
-            if len(models) > 1:
-                message = f"no model is named, so {quote(self._model)} runs, the first by name"
-                self.notices.append(Notice("info", "model", message))
-        if not self._model and (theirs.by_model or server.needs_model):
-            raise ConfigError(Problem("the server needs a model's name", hint="give --model"))
-        if theirs.by_model and self._model:
-            theirs = await server.read_settings(look_up, self._model, stack.fields, model_defaults)
-            self._running = self._model
+    async def _ask_server(self, stack: Stack, model_defaults: bool) -> None:
+        kind = self._kind
+        settings = await kind.read_settings(self._look_up, "", stack.fields, model_defaults)
+        if not self._requested_model and settings.by_model and kind.picks_a_model:
+            self._requested_model = await self._pick_model()
+        model = self._requested_model
+        if not model and (settings.by_model or kind.needs_model):
+            message = "the server needs a model's name"
+            raise ConfigError(Problem(message=message, hint="give --model", code="no_model"))
+        if model and settings.by_model:
+            settings = await kind.read_settings(self._look_up, model, stack.fields, model_defaults)
         else:
-            self._running = theirs.props.get("model_path") or self._model
-        self._running = self._running or next(iter(await server.read_models(look_up)), None)
-        self._theirs = theirs
+            model = settings.props.get("model_path") or model
+        if not model:
+            model = next(iter(await kind.read_models(self._look_up)), None)
+        self._running_model = model
+        self._server_settings = settings
+
+    async def _pick_model(self) -> str:
+        models = await self._kind.read_models(self._look_up)
+        if not models:
+            raise EngineError(f"{self.url} has no models", code="no_models")
+        model = min(models)
+        if len(models) > 1:
+            message = f"no model is named, so {quote(model)} runs, the first by name"
+            notice = Notice(kind="info", field="model", message=message, code="first_model")
+            self.notices.append(notice)
+        return model
 
     async def _look_up(self, route: str, body: Json | None) -> Json:
         try:
-            return self._client.json(self._path(route), body)
+            return self._client.json(self._path_of(route), body)
         except RequestFailed as error:  # A kind of server tells a missing route by its status.
             raise HTTPError(error.status or 502, str(error)) from None
 
-    def _path(self, route: str) -> str:
-        return self._server.route_under(urlsplit(self._client.url).path, route)
+    def _path_of(self, route: str) -> str:
+        return self._kind.route_under(self._client.address.path, route)
 
-    def _work(self, tasks: "queue.SimpleQueue[_Task | None]", ended: threading.Event) -> None:
-        while not ended.is_set() and (task := tasks.get()):
-            job, future = task
+    def _new_planner(self, stack: Stack) -> ServerPlanner:
+        return ServerPlanner(Offer(None, stack, ()), self._kind, self._server_settings)
+
+    def _plan(self, planner: ServerPlanner, overrides: Json) -> Plan:
+        outline = Outline(form=self._form, tools_key=None, prompts=1)
+        return planner.plan(self._request | overrides, outline)
+
+    def _body(self, planner: ServerPlanner, prompt: Any, overrides: Json) -> Json:
+        prompt_key = "messages" if self._form == "chat" else "prompt"
+        body = self._request | {prompt_key: prompt}
+        call = Call(
+            form=self._form,
+            body=body,
+            offer=planner.offer,
+            plan=self._plan(planner, overrides),
+            model=self._requested_model,
+            shown_model="",
+            reading=Reading(body),
+            name=None,
+            upstream="",
+            tally=Tally(),
+        )
+        return dict(json.loads(outgoing(call, self._kind)))
+
+    def _fingerprints(self, config: EvalConfig) -> list[str]:
+        """Spell out every value that runs, whether it is sent or the server applies it itself.
+
+        The keys of stored results are made from these texts, so they cannot change.
+        """
+        hidden = self._server_settings.hidden - _HIDDEN_BUT_IN_KEYS.get(self._kind.name, set())
+        settings = self._server_settings._replace(applies_its_own=False, hidden=hidden)
+        planner = ServerPlanner(self._planners[config.name].offer, self._kind, settings)
+        plan = self._plan(planner, config.overrides)
+        resolution = config.resolution
+        # A value that is left to the server may be any, so it is unlike every value that is sent.
+        in_effect = [acting_values(resolution, config.overrides), sorted(plan.unknown)]
+        sent = [plan.settings.decode(), resolution.config.seed, resolution.runtime.system_prompt]
+        return [json.dumps(in_effect), json.dumps(sent)]
+
+
+def _without_seed_limits(stack: Stack) -> Stack:
+    def unlimited(layer: Layer) -> Layer:
+        limits = tuple(limit for limit in layer.limits if limit.field != "seed")
+        return layer._replace(limits=limits)
+
+    return stack._replace(
+        profiles=tuple(map(unlimited, stack.profiles)),
+        env=tuple(map(unlimited, stack.env)),
+        cli=unlimited(stack.cli),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _QueuedJob:
+    """A job that waits for a thread, and the place where that thread leaves its output."""
+
+    job: EvalJob
+    output: Future[EvalOutput]
+
+
+class UpstreamGenerator:
+    """A `TextGenerator` that has up to `parallel` requests under way at once."""
+
+    def __init__(self, adapter: UpstreamAdapter, *, parallel: int) -> None:
+        self.notices = adapter.notices
+        self.evaluated_tokens = None
+        self._adapter = adapter
+        self._parallel = parallel
+
+    def check(self, config: EvalConfig, cases: CaseFile) -> Preflight:
+        return self._adapter.check(config)
+
+    def generate(self, jobs: Iterator[EvalJob]) -> Generator[EvalOutput, None, None]:
+        queue: SimpleQueue[_QueuedJob | None] = SimpleQueue()
+        pending: deque[_QueuedJob] = deque()
+        stopped = threading.Event()
+        # The threads of a ThreadPoolExecutor would hold up Ctrl-C until their replies came.
+        for _ in range(self._parallel):
+            threading.Thread(target=self._work, args=(queue, stopped), daemon=True).start()
+        try:
+            while True:
+                room = self._parallel * WAITING_PER_SLOT - len(pending)
+                for job in itertools.islice(jobs, room):
+                    queued = _QueuedJob(job=job, output=Future())
+                    pending.append(queued)
+                    queue.put(queued)
+                if not pending:
+                    return
+                yield pending.popleft().output.result()
+        finally:
+            stopped.set()
+            for _ in range(self._parallel):
+                queue.put(None)
+
+    def describe_model(self) -> dict[str, Any]:
+        return self._adapter.describe_model()
+
+    def prompt_text(self, case: Case) -> str:
+        if isinstance(case.prompt, str):
+            return case.prompt
+        if len(case.prompt) == 1:
+            return str(case.prompt[0].get("content"))
+        turns = [f"{message['role']}: {message.get('content')}" for message in case.prompt]
+        return "\n\n".join(turns)
+
+    def _work(self, queue: SimpleQueue[_QueuedJob | None], stopped: threading.Event) -> None:
+        while not stopped.is_set():
+            queued = queue.get()
+            if queued is None:
+                return
             try:
-                future.set_result(self._answer(job, ended))
-            except Exception as error:  # The reader meets it in its turn.
-                future.set_exception(error)
+                queued.output.set_result(self._run_job(queued.job, stopped))
+            except Exception as error:  # `generate` raises it after the outputs before it.
+                queued.output.set_exception(error)
                 return
 
-    def _answer(self, job: Job, ended: threading.Event) -> Answer:
-        seed = job.seed if "seed" in self._theirs.tool.keys else None
-        planner = self._job_planners[job.config.name]
-        changes = job.config.changes | ({} if seed is None else {"seed": seed})
+    def _run_job(self, job: EvalJob, stopped: threading.Event) -> EvalOutput:
+        """Return a job's output. A failure that other jobs would meet too is raised instead."""
+        seed = None
+        if self._adapter.takes_seed:
+            seed = job.seed
         try:
-            reply = self._send(self._body(planner, job.case.prompt, changes), ended)
-        except HTTPError as refusal:
-            return Answer("", "", None, 0, seed, "error", error=str(refusal))
-        if reply.status != 200:
-            message = f"{self._client.url} answered {reply.status}: {reply.reason}"
-            if reply.status in _ABOUT_THE_CASE or (
-                reply.status == 500 and self._still_answers(job, ended)
-            ):
-                return Answer("", "", None, 0, seed, "error", error=message)
-            raise RequestFailed(message, reply.status)
-        events = list(self._server.reader().whole(reply.text.encode()))
-        deltas = [event for event in events if isinstance(event, Delta)]
-        if not all(
-            isinstance(part, str) for delta in deltas for part in (delta.text, delta.thinking)
-        ):
-            raise RequestFailed(f"{self._client.url} did not answer in text; check --upstream-kind")
-        text, thought = "".join(d.text for d in deltas), "".join(d.thinking for d in deltas)
-        end = next(x for x in map(ThoughtWatch().passing, events) if isinstance(x, End))
-        count = end.completion_tokens if isinstance(end.completion_tokens, int) else 0
-        return Answer(text, thought, None, count, seed, end.finish_reason, notices=end.notices)
+            body = self._adapter.job_body(job, seed)
+        except HTTPError as error:
+            return _failed_output(str(error), seed)
+        reply = self._send(body, stopped)
+        if reply.status == 200:
+            return self._adapter.read_reply(reply, seed)
 
-    def _still_answers(self, job: Job, ended: threading.Event) -> bool:
-        """llama-server answers 500 to a draw with a broken character, and would again on resume."""
-        planner = self._planner(Stack(job.config.resolution.fields, self._theirs.model))
-        prompt = [{"role": "user", "content": "Hi"}] if self._form == "chat" else "Hi"
-        plain = self._body(planner, prompt, {"temperature": 0, "n_predict": 1})
-        return self._send(plain, ended).status == 200
+        message = f"{self._adapter.url} answered {reply.status}: {reply.reason}"
+        if reply.status in _BAD_CASE_STATUSES:
+            return _failed_output(message, seed)
+        if reply.status == 500:
+            # llama-server answers 500 to a draw with a broken character, and would again on resume.
+            probe = self._send(self._adapter.probe_body(job.config), stopped)
+            if probe.status == 200:
+                return _failed_output(message, seed)
+        raise RequestFailed(message, reply.status)
 
-    def _planner(self, stack: Stack) -> ServerPlanner:
-        return ServerPlanner(Offer(None, stack, ()), self._server, self._theirs)
-
-    def _plan(self, planner: ServerPlanner, changes: Json) -> Plan:
-        return planner.plan(self._request | changes, Outline(self._form, None, 1))
-
-    def _body(self, planner: ServerPlanner, prompt: Any, changes: Json) -> Json:
-        form, plan = self._form, self._plan(planner, changes)
-        body = self._request | {"messages" if form == "chat" else "prompt": prompt}
-        call = Call(
-            form, body, planner.offer, plan, self._model, "", Reading(body), None, "", Tally()
-        )
-        spelt: Json = json.loads(outgoing(call, self._server))
-        return spelt
-
-    def _send(self, body: Json, ended: threading.Event) -> Reply:
-        path = self._path(self._server.routes[self._form])
-        for pause in PAUSES:
+    def _send(self, body: Json, stopped: threading.Event) -> Reply:
+        """Send a request, and send it again after each pause while the server is busy."""
+        for pause in RETRY_PAUSES:
             try:
-                if (reply := self._client.send(path, body)).status not in _BUSY:
+                reply = self._adapter.send(body)
+                if reply.status not in _BUSY_STATUSES:
                     return reply
             except RequestFailed as error:
-                if error.status not in _BUSY:
+                if error.status not in _BUSY_STATUSES:
                     raise
-            if ended.wait(pause):
-                raise EngineError("the run has ended")
-        return self._client.send(path, body)
+            if stopped.wait(pause):
+                raise EngineError("the run has ended", code="cancelled")
+        return self._adapter.send(body)
 
 
-def _with_any_seed(stack: Stack) -> Stack:
-    def freed(layer: Layer) -> Layer:
-        return layer._replace(limits=tuple(x for x in layer.limits if x.field != "seed"))
-
-    profiles, env = tuple(map(freed, stack.profiles)), tuple(map(freed, stack.env))
-    return stack._replace(profiles=profiles, env=env, cli=freed(stack.cli))
+def _failed_output(error: str, seed: int | None) -> EvalOutput:
+    return EvalOutput(
+        text="",
+        reasoning="",
+        tokens=None,
+        n_tokens=0,
+        seed=seed,
+        finish_reason="error",
+        error=error,
+    )

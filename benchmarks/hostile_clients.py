@@ -14,6 +14,8 @@ import socket
 import statistics
 import time
 import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from _report import finish, verdict
@@ -22,7 +24,7 @@ from gateway import MODEL, SERVE, server
 BODY_LIMIT = 16 << 20
 CAPS = ("prlimit", "--nofile=1024:1024", f"--data={2 << 30}")
 MOST_SECONDS = 60
-PATIENCE = 3
+CLIENT_TIMEOUT = 3
 HEAD = b"POST /completion HTTP/1.1\r\nHost: localhost\r\n"
 
 
@@ -30,45 +32,70 @@ def post(content):
     return HEAD + b"Content-Length: %d\r\n\r\n%b" % (len(content), content)
 
 
-def asking(**body):
+def completion(**body):
     return post(json.dumps({"prompt": "x"} | body, separators=(",", ":")).encode())
 
 
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """A client opens so many connections, and sends the same bytes on each."""
+
+    make_request: Callable[[], bytes]
+    status: bytes
+    """The server should answer with this status. If it is empty, the server just hangs up."""
+    connections: int = 1
+
+
 CASES = {
-    "an 80 MB header": (1, lambda: HEAD + b"X: " + b"a" * 80_000_000, b"431"),
-    "16 MiB of nested lists": (1, lambda: post(b'{"a":[%b0]}' % (b"[[[]]]," * 2_396_000)), b"413"),
-    "nested lists within the limit": (1, lambda: asking(stop=[[[[]]]] * 87_000), b"400"),
-    "1.2 million keys": (1, lambda: asking(**{f"k{n}": 1 for n in range(1_200_000)}), b"413"),
-    "a prompt of 5 million parts": (1, lambda: asking(prompt=[1, "a"] * 2_500_000), b"413"),
-    "16 MiB of penalty_prompt": (1, lambda: asking(penalty_prompt="a " * 8_380_000), b"400"),
-    "4,096 bias texts of 4 KB": (
-        1,
-        lambda: asking(logit_bias=[[f"{n:04} " * 800, 1] for n in range(4096)]),
-        b"400",
+    "an 80 MB header": Case(make_request=lambda: HEAD + b"X: " + b"a" * 80_000_000, status=b"431"),
+    "16 MiB of nested lists": Case(
+        make_request=lambda: post(b'{"a":[%b0]}' % (b"[[[]]]," * 2_396_000)), status=b"413"
     ),
-    "990 keys that look like addresses": (
-        1,
-        lambda: asking(top_k="x", **{f"{n}{'ab:/' * 1000}": 1 for n in range(990)}),
-        b"400",
+    "nested lists within the limit": Case(
+        make_request=lambda: completion(stop=[[[[]]]] * 87_000), status=b"400"
     ),
-    "1,030 silent connections": (1030, bytes, b""),
-    "40 stalled uploads": (40, lambda: post(b" " * BODY_LIMIT)[:-9], b"408"),
+    "1.2 million keys": Case(
+        make_request=lambda: completion(**{f"k{n}": 1 for n in range(1_200_000)}), status=b"413"
+    ),
+    "a prompt of 5 million parts": Case(
+        make_request=lambda: completion(prompt=[1, "a"] * 2_500_000), status=b"413"
+    ),
+    "16 MiB of penalty_prompt": Case(
+        make_request=lambda: completion(penalty_prompt="a " * 8_380_000), status=b"400"
+    ),
+    "4,096 bias texts of 4 KB": Case(
+        make_request=lambda: completion(logit_bias=[[f"{n:04} " * 800, 1] for n in range(4096)]),
+        status=b"400",
+    ),
+    "990 keys that look like addresses": Case(
+        make_request=lambda: completion(
+            top_k="x", **{f"{n}{'ab:/' * 1000}": 1 for n in range(990)}
+        ),
+        status=b"400",
+    ),
+    "1,030 silent connections": Case(make_request=bytes, status=b"", connections=1030),
+    "40 stalled uploads": Case(
+        make_request=lambda: post(b" " * BODY_LIMIT)[:-9], status=b"408", connections=40
+    ),
 }
 
 
 def misbehave(name, port, ready):
-    count, make, status = CASES[name]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    data, clients = make(), []
+    case = CASES[name]
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    request = case.make_request()
     ready.set()
-    for _ in range(count):
-        clients.append(socket.create_connection(("127.0.0.1", port)))
-        clients[-1].sendall(data)
+    clients = []
+    for _ in range(case.connections):
+        client = socket.create_connection(("127.0.0.1", port))
+        client.sendall(request)
+        clients.append(client)
     for client in clients:
         answer = b""
         with contextlib.suppress(ConnectionResetError):
             answer = client.recv(99)
-        assert answer[9:12] == status, answer
+        assert answer[9:12] == case.status, answer
 
 
 def health_seconds(url):
@@ -78,20 +105,24 @@ def health_seconds(url):
 
 
 def megabytes(process, key):
-    return int(Path(f"/proc/{process.pid}/status").read_text().split(key)[1].split()[0]) / 1024
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    kilobytes = status.split(key)[1].split()[0]
+    return int(kilobytes) / 1024
 
 
 def measure(name):
-    flags = ("-m", MODEL, "-t", 1, "--client-timeout", PATIENCE)
+    flags = ("-m", MODEL, "-t", 1, "--client-timeout", CLIENT_TIMEOUT)
     with server(*CAPS, *SERVE, *flags) as (url, process):
         usual = statistics.median(health_seconds(url) for _ in range(21))
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # The peak starts anew.
-        idle, ready = megabytes(process, "VmRSS:"), multiprocessing.Event()
+        idle = megabytes(process, "VmRSS:")
+        ready = multiprocessing.Event()
         port = int(url.rpartition(":")[2])
         client = multiprocessing.Process(target=misbehave, args=(name, port, ready))
         client.start()
         ready.wait(MOST_SECONDS)
-        started, waits = time.monotonic(), [health_seconds(url)]
+        started = time.monotonic()
+        waits = [health_seconds(url)]
         while client.is_alive() and time.monotonic() < started + MOST_SECONDS:
             waits.append(health_seconds(url))
             time.sleep(0.005)

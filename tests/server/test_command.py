@@ -1,3 +1,5 @@
+"""How `llmprof serve` starts, and what stops it from starting."""
+
 import socket
 import subprocess
 import sys
@@ -9,34 +11,45 @@ from tests.server.servers import serve_process
 
 
 @pytest.mark.parametrize(
-    ("args", "says"),
+    ("flags", "code", "words"),
+    [
+        (["--offer", "creative", "--offer", "./creative.yaml"], "duplicate_offer", "two offered"),
+        (["--upstream", "ftp://u:hunter2@127.0.0.1"], "bad_url", "--upstream"),
+        (["--upstream-kind", "vllm"], "no_upstream", "add --upstream URL"),
+        (["--api-key", ""], "invalid", "api_key is blank"),
+        (["--api-key", "hunter2\nx"], "invalid", "not plain ASCII"),
+        (["--cors-origin", "app.example.com"], "invalid", "not an origin"),
+        (["--request", "{}"], "request_for_server", "/resolve"),
+    ],
+)
+def test_a_bad_option_stops_the_start_with_one_clear_error(llmprof, write, flags, code, words):
+    write("creative.yaml", "top_k: 1\n")
+    done = llmprof("serve", "--port", 0, *flags)
+    assert (done.exit_code, done.stdout, done.codes) == (2, "", [code])
+    assert words in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
     [
         (["--offer", "creativ"], 'did you mean "creative"'),
-        (["--offer", "creative", "--offer", "./creative.yaml"], "two offered profiles"),
         (["--offer", "creative", "--limit", "temperature.max=1"], "creative.yaml"),
         (["--offer", "creative", "-p", "locked.yaml"], "which locked.yaml:2 locks"),
-        (["--upstream", "ftp://u:hunter2@127.0.0.1"], "not a server's address"),
-        (["--upstream-kind", "vllm"], "add --upstream URL"),
-        (["--api-key", ""], "api_key is blank"),
-        (["--api-key", "hunter2\nx"], "not plain ASCII"),
-        (["--cors-origin", "app.example.com"], "not an origin"),
-        (["--request", "{}"], "/resolve"),
         (["-m", "absent.gguf"], "absent.gguf"),
     ],
 )
-def test_bad_options_stop_the_start_with_one_clear_error(llmprof, write, args, says):
-    write("creative.yaml", "top_k: 1\n")
+def test_a_bad_profile_or_model_stops_the_start(llmprof, write, flags, words):
     write("locked.yaml", "temperature: 0.3\nlimits: {temperature: locked}\n")
-    done = llmprof("serve", "--port", 0, *args)
+    done = llmprof("serve", "--port", 0, *flags)
     assert (done.exit_code, done.stdout) == (2, "")
-    assert says in done.stderr
-    assert "hunter2" not in done.stderr
+    assert words in done.stderr
 
 
 def test_a_taken_port_is_an_error_before_any_model_loads(llmprof):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = llmprof("serve", "--port", taken.getsockname()[1], "-m", "absent.gguf")
-    assert done.exit_code == 1
+    assert (done.exit_code, done.codes) == (1, ["cannot_listen"])
     assert "choose another --host or --port" in done.stderr
 
 

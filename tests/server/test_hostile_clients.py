@@ -60,7 +60,8 @@ def test_the_limit_is_for_each_head_of_a_connection(pair):
 def test_silent_and_stalled_clients_time_out_and_are_logged_once(pair):
     gateway = pair[0]
     with ExitStack() as stack:
-        silent, stalled = ([stack.enter_context(connect(gateway)) for _ in range(5)] for _ in "ab")
+        silent = [stack.enter_context(connect(gateway)) for _ in range(5)]
+        stalled = [stack.enter_context(connect(gateway)) for _ in range(5)]
         silent[0].sendall(b"GET /hea")
         for client in stalled:
             client.sendall(POST + b"Content-Length: 9000000\r\n\r\n" + b" " * 1_000_000)
@@ -185,22 +186,24 @@ def busy_engine(model):
 
 
 @pytest.mark.parametrize(
-    "broken",
+    ("broken", "culprit"),
     [
-        'LLMPROF_STOP="a\nLLMPROF_UPSTREAM_KEY=planted-1\n',
-        "LLMPROF_TOP_K=5 LLMPROF_UPSTREAM_KEY=planted-1\n",
-        "LLMPROF_TOP_K=https://me:planted-2@example.com/a?sig=planted-3\n",
-        "LLMPROF_PROFILE=https://me:planted-2@example.com/a.yaml?sig=planted-3\n",
+        ('LLMPROF_STOP="a\nLLMPROF_UPSTREAM_KEY=planted-1\n', "bot.env"),
+        ("LLMPROF_TOP_K=5 LLMPROF_UPSTREAM_KEY=planted-1\n", "bot.env"),
+        ("LLMPROF_TOP_K=https://me:planted-2@STUB/a?sig=planted-3\n", "bot.env"),
+        ("LLMPROF_PROFILE=http://me:planted-2@STUB:x/a.yaml?sig=planted-3\n", "bot.env"),
+        ("LLMPROF_PROFILE=http://me:planted-2@STUB/a.yaml?sig=planted-3\n", "/a.yaml"),
     ],
 )
 def test_a_broken_file_is_not_quoted_without_the_key_nor_with_its_secrets(
-    stub, write, folder, broken
+    stub, write, folder, broken, culprit
 ):
+    broken = broken.replace("STUB", f"127.0.0.1:{stub.server_port}")
     write("bot.env", "LLMPROF_API_KEY=planted-0\n")
     with serve("--upstream", stub.url, "--env-file", "bot.env", cwd=folder) as gateway:
         write("bot.env", "LLMPROF_API_KEY=planted-0\n" + broken)
         eventually(lambda: gateway.get("/health")["status"] == "degraded")
         assert gateway.get("/health")["config"]["error"] == "degraded"
         keyed = gateway.http.get("/health", headers={"X-Api-Key": "planted-0"}).text
-        assert "bot.env" in keyed
+        assert culprit in keyed
         assert "planted" not in keyed + gateway.log.read_text()

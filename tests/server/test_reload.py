@@ -1,3 +1,5 @@
+"""A running server follows edits to its files, and keeps its config while they are broken."""
+
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -37,7 +39,7 @@ def test_an_edit_to_any_file_of_any_profile_takes_effect(gateway, stub, write):
 
 def test_a_broken_edit_keeps_the_last_good_config_until_it_is_mended(gateway, write, folder):
     before = gateway.http.get("/props").content
-    for text, says in [
+    for text, words in [
         ("temprature: 0.2\n", 'bot.yaml:1: unknown field "temprature"'),
         ("", "bot.yaml is empty"),
         ("extends: parent.yaml\nn_predict: 10\n", "at most 9 (parent.yaml:2)"),
@@ -45,7 +47,7 @@ def test_a_broken_edit_keeps_the_last_good_config_until_it_is_mended(gateway, wr
         ("extends: new.yaml\n", "new.yaml"),
     ]:
         write("my profiles/bot.yaml", text)
-        eventually(lambda says=says: says in (config(gateway)["error"] or ""))
+        eventually(lambda words=words: words in (config(gateway)["error"] or ""))
         health = gateway.get("/health")
         assert (health["status"], health["config"]["version"]) == ("degraded", 1)
         assert "profiles/" not in health["config"]["error"]
@@ -81,3 +83,11 @@ def test_no_reload_leaves_edits_for_the_next_start(stub, write, folder):
         write("bot.yaml", "top_k: 3\n")
         time.sleep(1)
         assert server.params()["top_k"] == 2
+
+
+def test_an_option_that_is_fixed_at_the_start_is_said_to_need_a_restart(stub, write):
+    path = write("team.yaml", f"upstream: {stub.url}\n")
+    with serve("--config", path) as server:
+        write("team.yaml", f"upstream: {stub.url}\nclient_timeout: 5\n")
+        words = "client_timeout has changed, but takes effect only after a restart"
+        assert eventually(lambda: words in server.log.read_text())

@@ -3,10 +3,12 @@
 import json
 
 import jsonschema
+import pydantic
 import pytest
 import yaml
 
 from llmprofiles import Resolver
+from llmprofiles.server.config import ServerOptions
 from llmprofiles.server.config_file import ServeArguments, load_config
 from tests.conftest import ROOT
 from tests.server.servers import serve
@@ -37,10 +39,8 @@ def test_check_contacts_no_upstream(llmprof, write, stub):
 
 def test_the_check_command_and_the_schema_take_it_without_its_keys(llmprof):
     assert llmprof("check", "--strict", EXAMPLE).exit_code == 0
-    schema, document = (
-        json.loads(llmprof("schema", "server").stdout),
-        yaml.safe_load(EXAMPLE.read_text()),
-    )
+    schema = json.loads(llmprof("schema", "server").stdout)
+    document = yaml.safe_load(EXAMPLE.read_text())
     jsonschema.validate(document | {"when": [{"if": {"model": "a"}, "then": {"top_k": 1}}]}, schema)
     for wrong in ({"prot": 1}, {"port": -1}, {"keys": {"a": {"key": "x"}}}, {"temperature": "hot"}):
         with pytest.raises(jsonschema.ValidationError):
@@ -48,45 +48,96 @@ def test_the_check_command_and_the_schema_take_it_without_its_keys(llmprof):
 
 
 @pytest.mark.parametrize(
-    ("text", "says"),
+    ("text", "code", "words"),
     [
-        ("port: 1\nupstrems: {}", 'team.yaml:2:1: unknown key "upstrems"'),
-        ("port: 99999", "team.yaml:1:7: port must be from 0 to 65535"),
-        ("port:", "must be given a value"),
-        ("- a", "is a map of keys"),
-        ("upstreams: [a]", "a map from names to entries"),
-        ("upstreams: {a: {kind: ollama}}", '"a" has no url'),
-        ("upstreams: {a: {url: 'ftp://x'}}", "not a server's address"),
-        ("upstreams: {a: {url: x, kind: olama}}", 'did you mean "ollama"'),
-        ("upstreams: {embedded: {url: x}}", "the engine in this process"),
-        (ONE + "upstream: x", "has upstreams too"),
-        (ONE + "models: {m: {upstream: b}}", 'no upstream is called "b"'),
-        (ONE + "models: {m: {upstream: []}}", "nowhere to run"),
-        (ONE + "models: {m: {profile: craetive}}", 'did you mean "creative"'),
-        (ONE + "models: {m: {profile: no-e, lock: grammar}}", "cannot be enforced"),
+        ("port: 1\nupstrems: {}", "unknown_key", 'team.yaml:2:1: unknown key "upstrems"'),
+        ("port: 99999", "invalid", "team.yaml:1:7: port must be from 0 to 65535"),
+        ("port:", "invalid", "must be given a value"),
+        ("- a", "not_a_map", "is a map of keys"),
+        ("upstreams: [a]", "not_a_map", "a map from names to entries"),
+        ("upstreams: {' ': {url: x}}", "bad_name", "1 to 200 printable characters"),
+        ("upstreams: {a: {kind: ollama}}", "missing_key", '"a" has no url'),
+        ("upstreams: {a: {url: 'ftp://x'}}", "bad_url", "not a server's address"),
+        ("upstreams: {a: {url: x, kind: olama}}", "invalid", 'did you mean "ollama"'),
+        ("upstreams: {a: {url: x, pass_key: temp}}", "passed_setting", "would void its limits"),
+        ("upstreams: {embedded: {url: x}}", "reserved_name", "the engine in this process"),
+        (ONE + "upstream: x", "upstream_twice", "has upstreams too"),
+        (ONE + "models: {m: {upstream: b}}", "unknown_upstream", 'no upstream is called "b"'),
+        (ONE + "models: {m: {upstream: []}}", "no_upstream", "nowhere to run"),
+        (ONE + "models: {m: {}, 'm:latest': {}}", "duplicate_model", "are one name"),
         (
-            ONE + "keys: {k: {key_env: A, limits: {reasoning_budget: {max: 5}}}}",
-            "cannot be enforced",
+            ONE + "models: {m: {}}\nkeys: {k: {key_env: A, models: [n]}}",
+            "unknown_model",
+            'no model is called "n"',
         ),
-        (ONE + "models: {m: {}}\nkeys: {k: {key_env: A, models: [n]}}", 'no model is called "n"'),
-        (ONE + "keys: {k: {key_env: A, top_k: 9, limit: top_k.max=5}}", "breaks a limit"),
-        ("models: {m: {model: absent.gguf}}", "there is no model"),
-        ("keys: {k: {key_env: UNSET}}", "UNSET is not set"),
-        ("keys: {k: {key_env: A}, l: {key_env: A}}", "the same key as"),
-        ("keys: {k: {}}", "has no key_env"),
-        ("keys: {k: sk-hunter2}", "must be a map"),
-        ("keys: {k: {key: sk-hunter2}}", "must not hold a key"),
-        ("keys: {k: {key_env: sk-hunter2}}", "not the name of a variable"),
-        ("keys: {k: {key_env: hf_hunter2}}", "names no variable"),
-        (ONE + "keys: {k: {key_env: A, model: m}}", 'did you mean "models"'),
-        (ONE + "models: {m: {}, 'm:latest': {}}", "are one name"),
-        ("api_key: sk-hunter2", "name that with api_key_env"),
+        ("models: {m: {model: absent.gguf}}", "model_not_found", "there is no model"),
+        ("keys: {k: {key_env: UNSET}}", "unset_variable", "UNSET is not set"),
+        ("keys: {k: {key_env: A}, l: {key_env: A}}", "shared_api_key", "the same key as"),
+        ("keys: {k: {}}", "missing_key", "has no key_env"),
+        ("keys: {k: sk-hunter2}", "not_a_map", "must be a map"),
+        ("keys: {k: {key: sk-hunter2}}", "secret_in_file", "must not hold a key"),
+        ("keys: {k: {key_env: sk-hunter2}}", "bad_variable_name", "not the name of a variable"),
+        ("keys: {k: {key_env: hf_hunter2}}", "unset_variable", "names no variable"),
+        (ONE + "keys: {k: {key_env: A, model: m}}", "unknown_key", 'did you mean "models"'),
+        ("api_key: sk-hunter2", "secret_in_file", "name that with api_key_env"),
     ],
 )
-def test_a_fault_is_named_with_its_line_and_no_secret(llmprof, write, text, says):
+def test_a_fault_is_named_with_its_line_and_no_secret(llmprof, write, text, code, words):
     result = llmprof("serve", "--config", write("team.yaml", text), "--check", env={"A": "a"})
-    assert (result.exit_code, says in result.stderr) == (2, True), result.stderr
-    assert ("team.yaml:" in result.stderr, "hunter2" in result.stderr) == (True, False)
+    assert (result.exit_code, result.codes) == (2, [code]), result.stderr
+    assert words in result.stderr
+    assert "team.yaml:" in result.stderr
+    assert "hunter2" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("models: {m: {profile: craetive}}", 'did you mean "creative"'),
+        ("models: {m: {profile: no-e, lock: grammar}}", "cannot be enforced"),
+        ("keys: {k: {key_env: A, limits: {reasoning_budget: {max: 5}}}}", "cannot be enforced"),
+        ("keys: {k: {key_env: A, top_k: 9, limit: top_k.max=5}}", "breaks a limit"),
+    ],
+)
+def test_a_fault_in_an_entrys_profile_is_named_with_its_line(llmprof, write, text, words):
+    result = llmprof("serve", "--config", write("team.yaml", ONE + text), "--check", env={"A": "a"})
+    assert result.exit_code == 2
+    assert words in result.stderr
+    assert "team.yaml:" in result.stderr
+
+
+def test_the_faults_of_entries_and_those_between_them_are_told_together(llmprof, write):
+    text = ONE + "models: {m: {upstream: b}}\nkeys: {k: {key_env: UNSET, models: [n]}}"
+    result = llmprof("serve", "--config", write("team.yaml", text), "--check")
+    assert [(problem.code, problem.origin.span.line) for problem in result.problems] == [
+        ("unknown_upstream", 2),
+        ("unset_variable", 3),
+        ("unknown_model", 3),
+    ]
+
+
+def test_what_no_model_uses_gets_a_notice(write):
+    text = ONE + "model: base\nmodels: {m: {model: own.gguf}}"
+    environ = {"LLMPROF_CONFIG": str(write("team.yaml", text)), "LLMPROF_UPSTREAM_KEY": "a"}
+    notices = load_config(ServeArguments(environ=environ)).notices
+    codes = [notice.code for notice in notices]
+    assert codes == ["unused_upstream_key", "unused_upstream", "unused_model"]
+
+
+def test_a_config_shows_no_secret_as_text():
+    environ = {
+        "LLMPROF_UPSTREAM": "http://me:hunter2@127.0.0.1:9",
+        "LLMPROF_UPSTREAM_KEY": "hunter2",
+        "LLMPROF_API_KEY": "hunter2",
+    }
+    arguments = ServeArguments(environ=environ)
+    assert "hunter2" not in repr(arguments) + repr(load_config(arguments))
+
+
+def test_options_are_validated_wherever_they_are_made():
+    assert ServerOptions(cors_origin="HTTPS://App.test:443/").cors_origin == ("https://app.test",)
+    with pytest.raises(pydantic.ValidationError):
+        ServerOptions(port=65536)
 
 
 def test_flags_beat_variables_which_beat_the_file(write, stub, folder):
@@ -127,4 +178,5 @@ def test_check_shows_no_block_by_a_name_that_llama_server_does_not_go_by(llmprof
     for entry, is_shown in (("{}", False), ("{upstream: a, model: coder}", True)):
         text = f"{block}upstreams: {{a: {{url: '127.0.0.1:9'}}}}\nmodels: {{coder: {entry}}}"
         result = llmprof("serve", "--config", write("team.yaml", text), "--check")
-        assert ("top_k" in result.stdout, "not shown;" in result.stderr) == (is_shown, not is_shown)
+        assert ("top_k" in result.stdout) == is_shown
+        assert ("blocks_not_shown" in result.codes) != is_shown

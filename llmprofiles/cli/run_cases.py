@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llmprofiles import engine
 from llmprofiles.base.errors import ConfigError, Notice, Problem
@@ -27,7 +27,7 @@ from llmprofiles.evals.results_file import ResultsFile
 from llmprofiles.evals.run import EvalResult, EvalRun, TextGenerator
 from llmprofiles.resolver import Resolver
 from llmprofiles.sources.environment import Environment
-from llmprofiles.sources.server_options import validated, values_of
+from llmprofiles.sources.server_options import ServerOptions
 from llmprofiles.sources.stack import wants_model_defaults
 
 if TYPE_CHECKING:
@@ -142,14 +142,14 @@ def _connect(
 
     first_inputs = next(iter(configs.values()))
     environment = first_inputs.environment()
-    upstream_options = _upstream_options(options, environment)
+    server_options = _server_options(options, environment)
     key_variable = f"{first_inputs.env_prefix}UPSTREAM_KEY"
     adapter = UpstreamAdapter(
         URL.parse(address, Origin("cli", "--upstream")),
-        kind=upstream_options["upstream_kind"],
+        kind=server_options.upstream_kind,
         key=environment.variable(key_variable),
         key_variable=key_variable,
-        timeout=upstream_options["upstream_timeout"],
+        timeout=server_options.upstream_timeout,
         request=prompt.request or {},
         raw=prompt.raw,
     )
@@ -166,16 +166,16 @@ def _connect(
     return generator, resolutions
 
 
-def _upstream_options(options: CaseOptions, environment: Environment) -> dict[str, Any]:
+def _server_options(options: CaseOptions, environment: Environment) -> ServerOptions:
     """Read the upstream's kind and timeout as `serve` does: from a flag, or else a variable."""
     flags = {"upstream_kind": options.upstream_kind, "upstream_timeout": options.upstream_timeout}
     settings = {}
     for name, value in flags.items():
         if value is not None:
-            settings[name] = validated(name, Setting(value, Origin("cli", option_flag(name))))
+            settings[name] = Setting(value, Origin("cli", option_flag(name)))
         elif variable := environment.control(name):
-            settings[name] = validated(name, variable)
-    return values_of(settings)
+            settings[name] = variable
+    return ServerOptions.from_settings(settings)
 
 
 def _check_output_is_another_file(options: CaseOptions) -> None:

@@ -235,7 +235,7 @@ class _CaseParser:
         if self._raw:
             message = "messages need the chat template"
             hint = 'drop --raw, or give "prompt"'
-            raise _value_error(table, "messages", message, hint=hint, code="raw_messages")
+            raise _value_error(table, "messages", message, hint=hint, code="conflicting_options")
         messages = table["messages"]
         if isinstance(messages, list) and messages and all(map(_is_message, messages)):
             return messages

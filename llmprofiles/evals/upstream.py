@@ -176,7 +176,7 @@ class UpstreamAdapter:
         model = self._requested_model
         if not model and (settings.by_model or kind.needs_model):
             message = "the server needs a model's name"
-            raise ConfigError(Problem(message=message, hint="give --model", code="no_model"))
+            raise ConfigError(Problem(message=message, hint="give --model", code="model_required"))
         if model and settings.by_model:
             settings = await kind.read_settings(self._look_up, model, stack.fields, model_defaults)
         else:

@@ -1,86 +1,361 @@
-"""`llmprof chat`"""
+"""`llmprof chat`: its turns, the slash commands between them, and the reading of its lines."""
 
-import contextlib
+import signal
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from llmprofiles import engine
-from llmprofiles.base.errors import ConfigError, Error, Notice, Problem
+from llmprofiles.base.errors import ConfigError, Error, Notice, Problem, did_you_mean, quote
+from llmprofiles.base.origin import Origin
 from llmprofiles.cli.commands import resolving_command
-from llmprofiles.cli.conversation import Conversation
-from llmprofiles.cli.generating import fetch_and_resolve
+from llmprofiles.cli.generating import load_model, resolve_with_model
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.output import paint, print_error, print_notices
-from llmprofiles.cli.prompts import without_model
+from llmprofiles.cli.output import exit_status, paint, print_error, print_notices, print_table
+from llmprofiles.cli.profiles import save_and_report
+from llmprofiles.cli.prompts import read_request, user_turn
+from llmprofiles.cli.views.config import print_config, value_text
+from llmprofiles.cli.views.generation import print_stream, text_output_notices
+from llmprofiles.core.content import Json, messages_of
+from llmprofiles.core.layer import Layer
+from llmprofiles.core.resolution import Resolution
+from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.text import decode
-from llmprofiles.settings.fields import FieldTable
+from llmprofiles.parsing.typed import read_typed
+from llmprofiles.resolver import Resolver
+from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable, flag_of
+from llmprofiles.settings.scalars import normal
+from llmprofiles.settings.thinking import CUT_SHORT
+
+if TYPE_CHECKING:
+    from llmprofiles.engine import Generation, Runner
+
+_SLASH_COMMANDS = {
+    "/set": "FIELD VALUE sets a field for the next replies; FIELD alone resets it",
+    "/show": "shows the settings, and where each came from",
+    "/retry": "generates the last reply again",
+    "/save": "NAME saves the settings as a profile; add --force to replace one",
+    "/clear": "forgets the conversation, and keeps the settings",
+    "/help": "lists these; // starts a message with a slash, and \\ at a line's end continues it",
+    "/quit": "ends the chat",
+}
+_FULL_CONTEXT_HINT = "use /clear, or start again with a larger -c"
 
 
 @resolving_command("chat")
-def command(inputs: Inputs) -> None:
+def chat(inputs: Inputs) -> None:
     """Talk with the model, and change its settings between turns.
 
     Type /help in the chat for its commands. From a pipe, each line is a turn or a command.
     """
+    request = _chat_request(inputs)
+    resolver, resolution = resolve_with_model(inputs, request)
+    messages = []
+    if request.get("messages"):
+        messages = list(messages_of(request))
+    with load_model(resolution) as runner:
+        session = ChatSession(runner, resolver, resolution, inputs, messages)
+        print_notices(runner.notices)
+        if sys.stdin.isatty():
+            _chat_in_terminal(session, inputs.fields)
+            return
+        status = _chat_from_pipe(session)
+    click.get_current_context().exit(status)
+
+
+def _chat_request(inputs: Inputs) -> Json:
+    """Read `--request`, of which a chat takes the settings and the messages."""
     if inputs.request_argument == "-":
-        hint = "put the request in a file"
-        raise ConfigError(Problem("the chat itself reads standard input", hint=hint))
-    request = {} if (given := inputs.request()) is None else without_model(given)
-    for key in ("prompt", "tools", "functions"):
+        problem = Problem(
+            message="the chat itself reads standard input",
+            hint="put the request in a file",
+            code="stdin_twice",
+        )
+        raise ConfigError(problem)
+    request = read_request(inputs) or {}
+    codes = {"prompt": "prompt_ignored", "tools": "tools_ignored", "functions": "tools_ignored"}
+    for key, code in codes.items():
         if request.get(key):
             message = f"the request's {key} is ignored: a chat takes its settings and messages"
-            print_notices([Notice("unsupported", key, message)])
-    resolver = fetch_and_resolve(inputs, request)
-    is_terminal, status = sys.stdin.isatty(), 0
-    with engine.Runner(resolver.runtime) as runner:
-        conversation = Conversation(runner, resolver, inputs, request)
-        print_notices(runner.notices)
-        for line in (
-            _typed(conversation.commands, inputs.fields)
-            if is_terminal
-            else enumerate(sys.stdin.buffer, 1)
-        ):
-            try:
-                if not conversation.take(line if isinstance(line, str) else _decoded(*line)):
-                    break
-            except Error as error:
-                print_error(error)
-                status = 2 if isinstance(error, ConfigError) else 1
-    if not is_terminal:
-        click.get_current_context().exit(status)
+            print_notices([Notice(kind="unsupported", field=key, message=message, code=code)])
+    return request
 
 
-def _decoded(number: int, line: bytes) -> str:
-    return decode(line, "<stdin>", first_line=number).content.rstrip("\n")
-
-
-def _typed(commands: Iterable[str], fields: FieldTable) -> Iterator[str]:
-    with contextlib.suppress(ImportError):  # Windows' console edits lines by itself.
-        _edit_lines([*commands, *(f"/set {field} " for field in fields.sampling)])
+def _chat_in_terminal(session: "ChatSession", fields: FieldTable) -> None:
+    _enable_line_editing([*_SLASH_COMMANDS, *(f"/set {field} " for field in fields.sampling)])
     print(paint("/help lists the commands, and Ctrl-D leaves.", "dim", sys.stderr), file=sys.stderr)
-    while True:
+    while not session.has_ended:
         try:
-            lines = [input("> ")]
-            while lines[-1].endswith("\\"):
-                lines[-1:] = lines[-1][:-1], input("  ")
+            line = _input_with_continuations()
         except KeyboardInterrupt:
             print()
+            continue
         except EOFError:
             print()
             return
-        else:
-            yield "\n".join(lines)
+        try:
+            session.handle(line)
+        except Error as error:
+            print_error(error)
 
 
-def _edit_lines(starts: list[str]) -> None:
-    import readline
+def _chat_from_pipe(session: "ChatSession") -> int:
+    """Handle each line of standard input, and return the exit status of the last error, or 0."""
+    status = 0
+    for number, raw_line in enumerate(sys.stdin.buffer, 1):
+        try:
+            line = decode(raw_line, "<stdin>", first_line=number).content
+            session.handle(line.rstrip("\n"))
+        except Error as error:
+            print_error(error)
+            status = exit_status(error)
+        if session.has_ended:
+            break
+    return status
+
+
+def _input_with_continuations() -> str:
+    text = input("> ")
+    while text.endswith("\\"):
+        text = text.removesuffix("\\") + "\n" + input("  ")
+    return text
+
+
+def _enable_line_editing(completions: list[str]) -> None:
+    try:
+        import readline
+    except ImportError:
+        return  # Windows has no readline, but its console edits lines by itself.
 
     def complete(typed: str, index: int) -> str | None:
-        return [*(start for start in starts if typed and start.startswith(typed)), None][index]
+        matches = [completion for completion in completions if completion.startswith(typed)]
+        if typed and index < len(matches):
+            return matches[index]
+        return None
 
     readline.set_completer(complete)
     readline.set_completer_delims("")
-    is_libedit = "libedit" in (readline.__doc__ or "")
-    readline.parse_and_bind("bind ^I rl_complete" if is_libedit else "tab: complete")
+    if "libedit" in (readline.__doc__ or ""):
+        readline.parse_and_bind("bind ^I rl_complete")
+    else:
+        readline.parse_and_bind("tab: complete")
+
+
+class ChatSession:
+    """A session holds one chat's messages and settings. What `/set` gives is its request."""
+
+    def __init__(
+        self,
+        runner: "Runner",
+        resolver: Resolver,
+        resolution: Resolution,
+        inputs: Inputs,
+        messages: list[Json],
+    ) -> None:
+        self.has_ended = False
+        self._runner = runner
+        self._resolver = resolver
+        self._resolution = resolution
+        self._inputs = inputs
+        self._fields = inputs.fields
+        self._messages = messages
+        # The request is kept by field, so that /set takes the place of any spelling.
+        self._request = {
+            field: self._request_value(field, setting.value)
+            for field, setting in resolution.asked.items()
+        }
+        self._printed_notices: set[Notice] = set()
+        self._print_new_notices(resolution.notices)
+
+    def handle(self, line: str) -> None:
+        """Answer a message, or carry out a command. After an `Error`, nothing has changed."""
+        if line.startswith("/") and not line.startswith("//"):
+            self._run_command(line)
+        elif line.strip():
+            text = line.removeprefix("/").strip()
+            self._reply_to([*self._messages, user_turn(text)])
+
+    def _run_command(self, line: str) -> None:
+        name, argument = _split_first_word(line)
+        match name:
+            case "/set":
+                self._set(argument)
+            case "/show":
+                print_config(self._resolution, show_all=argument in ("all", "--all"))
+            case "/retry":
+                self._retry()
+            case "/save":
+                self._save(argument.split())
+            case "/clear":
+                self._messages = []
+            case "/help":
+                print_table([[(key, "bold"), (text, "")] for key, text in _SLASH_COMMANDS.items()])
+            case "/quit" | "/exit" | "/bye":
+                self.has_ended = True
+            case _:
+                problem = Problem(
+                    message=f"there is no command {quote(name)}",
+                    hint=did_you_mean(name, _SLASH_COMMANDS) or "/help lists them",
+                    code="unknown_command",
+                )
+                raise ConfigError(problem)
+
+    def _reply_to(self, messages: list[Json]) -> None:
+        cancel = threading.Event()
+        generation = self._start_reply(messages, cancel)
+        with generation, _on_interrupt(cancel.set):
+            print_stream(generation)
+        reply = {"role": "assistant", "content": generation.text}
+        if generation.reasoning:
+            reply["reasoning_content"] = generation.reasoning
+        self._messages = [*messages, reply]
+
+        self._printed_notices.discard(CUT_SHORT)  # Each reply that has no answer must say why.
+        self._print_new_notices(generation.notices)
+        if generation.finish_reason == "cancelled":
+            message = "the reply was stopped; /retry writes it again"
+            print_notices([Notice(kind="info", field=None, message=message, code="reply_stopped")])
+        print_notices(text_output_notices(generation, _FULL_CONTEXT_HINT))
+
+    def _start_reply(self, messages: list[Json], cancel: threading.Event) -> "Generation":
+        try:
+            return self._runner.generate(messages, self._resolution, cancel=cancel)
+        except ConfigError as error:
+            if error.problems[0].code != "too_large" or len(messages) == 1:
+                raise
+            problem = Problem(
+                message=f"the chat no longer fits the context of {self._runner.n_ctx:,} tokens",
+                hint=_FULL_CONTEXT_HINT,
+                code="too_large",
+            )
+            raise ConfigError(problem) from None
+
+    def _retry(self) -> None:
+        messages = list(self._messages)
+        while messages and messages[-1].get("role") != "user":
+            messages.pop()
+        if not messages:
+            problem = Problem(
+                message="there is no reply to generate again",
+                hint="send a message first",
+                code="nothing_to_retry",
+            )
+            raise ConfigError(problem)
+        self._reply_to(messages)
+        seed = self._resolution.config.seed
+        if seed != -1:
+            message = f"seed {seed} gives the same reply each time; use /set seed -1 for a new one"
+            notice = Notice(kind="info", field="seed", message=message, code="fixed_seed")
+            self._print_new_notices([notice])
+
+    def _set(self, argument: str) -> None:
+        """Set a field in the request, or without a value take it out of the request."""
+        key, text = _split_first_word(argument)
+        name = normal(key).lstrip("_")
+        field = self._settable_field(key, name)
+        request = dict(self._request)
+        request.pop(field, None)
+        if text:
+            layer = self._read_value(field, name, text)
+            request.pop(OTHER_IN_SLOT.get(field, ""), None)
+            field = next(iter(layer.settings))  # A reasoning_effort of none sets reasoning.
+            request[field] = self._request_value(field, layer.settings[field].value)
+            print_notices(layer.notices)
+        self._resolution = self._resolver.resolve(request)
+        self._request = request
+        print(paint(f"{field} {value_text(field, self._resolution.value(field))}", "dim"))
+        self._printed_notices = {
+            notice for notice in self._printed_notices if notice.field != field
+        }
+        self._print_new_notices(self._resolution.notices)
+
+    def _settable_field(self, key: str, name: str) -> str:
+        """Find the field for a `key` as it was typed, whose normal spelling is `name`."""
+        if not key:
+            problem = Problem(
+                message="/set needs a field", hint="write /set temperature 0.5", code="bad_command"
+            )
+            raise ConfigError(problem)
+        field = self._fields.spellings.get(name) or self._fields.file_keys.get(name)
+        if field is None:
+            problem = Problem(
+                message=f"unknown field {quote(key)}",
+                hint=self._fields.suggest(name) or "/show all lists the fields",
+                code="unknown_field",
+            )
+            raise ConfigError(problem)
+        if field in self._fields.runtime:
+            problem = Problem(
+                message=f"{field} is fixed for a whole chat",
+                hint=f"start the chat with {flag_of(field)}",
+                code="fixed_at_load",
+            )
+            raise ConfigError(problem)
+        return field
+
+    def _read_value(self, field: str, name: str, text: str) -> Layer:
+        """Read a value as a flag's text is read. A `name` such as `grammar_file` reads a file."""
+        key = self._fields.spellings.get(name, name)
+        origin = Origin("request", "/set")
+        builder = LayerBuilder(self._fields)
+        with builder.reading(field, origin):
+            builder.set(key, read_typed(self._fields, key, [_unquoted(text)]), origin)
+        return builder.build()
+
+    def _request_value(self, field: str, value: Any) -> Any:
+        """Spell a value for a request, to which a blank means nothing, and `false` clears."""
+        if self._fields.specs[field].clearable and value in (None, ()):
+            return False
+        return value
+
+    def _save(self, words: list[str]) -> None:
+        names = [word for word in words if word != "--force"]
+        if len(names) != 1:
+            problem = Problem(
+                message="/save needs one name", hint="write /save my-profile", code="bad_command"
+            )
+            raise ConfigError(problem)
+        save_and_report(
+            names[0],
+            self._inputs,
+            self._resolver.stack,
+            self._request,
+            force="--force" in words,
+            description=None,
+        )
+
+    def _print_new_notices(self, notices: Iterable[Notice]) -> None:
+        new = [notice for notice in notices if notice not in self._printed_notices]
+        print_notices(new)
+        self._printed_notices.update(new)
+
+
+def _split_first_word(text: str) -> tuple[str, str]:
+    parts = text.split(maxsplit=1)
+    if len(parts) < 2:
+        return text.strip(), ""
+    return parts[0], parts[1].strip()
+
+
+def _unquoted(text: str) -> str:
+    """Take off the quotes that people put around a value, as they would in a shell."""
+    inside = text[1:-1]
+    if inside and text[0] in "'\"" and text[-1] == text[0] and text[0] not in inside:
+        return inside
+    return text
+
+
+@contextmanager
+def _on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
+    """Call `stop` on Ctrl-C. An exception in mid-step could leave the model's cache half written."""
+    if not sys.stdin.isatty():  # From a pipe, Ctrl-C ends the whole run.
+        yield
+        return
+    previous_handler = signal.signal(signal.SIGINT, lambda *_: stop())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous_handler)

@@ -1,74 +1,121 @@
 """`llmprof check`"""
 
 from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
-from llmprofiles.base.errors import Problem, masked
-from llmprofiles.cli.commands import format_option
+from llmprofiles.base.errors import ConfigError, Notice, masked
+from llmprofiles.cli import output
+from llmprofiles.cli.commands import LlmprofCommand, format_option
 from llmprofiles.cli.completion import profile_names
-from llmprofiles.cli.findings import Finding, check, expand
-from llmprofiles.cli.output import format_problem, print_json
-from llmprofiles.cli.repeats import NoticingCommand
+from llmprofiles.core.layer import Setting
+from llmprofiles.review import lint
+from llmprofiles.review.lint import LintFinding
 
-_STYLES = {"error": "error", "warning": "notice", "note": "dim"}
+_STYLE_OF_SEVERITY = {"error": "error", "warning": "notice", "note": "dim"}
 
 
-@click.command("check", cls=NoticingCommand)
+@click.command("check", cls=LlmprofCommand)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...", shell_complete=profile_names)
 @click.option("--strict", is_flag=True, help="Fails on warnings too.")
 @format_option("text", "json")
-def command(paths: tuple[str, ...], strict: bool, output_format: str) -> None:
+def check(paths: tuple[str, ...], strict: bool, output_format: str) -> None:
     """Find errors, and settings that have no effect.
 
-    PATH is a profile, another tool's preset, a grammar, a JSON Schema, an env file or a folder.
+    PATH is a profile, another tool's preset, a grammar, a JSON Schema, an env file, a server's
+    config file or a folder.
     """
-    files: dict[str, None] = {}
-    found: list[Finding] = []
+    files = []
+    findings = []
     for path in paths:
-        if not (inside := list(expand(path))):  # A check of nothing must not pass.
-            problem = Problem(f"{path} holds nothing to check", hint="name the files themselves")
-            found.append(Finding("error", "invalid", problem))
-        files |= dict.fromkeys(inside)
-    # Files that share a parent or a grammar would each repeat its faults.
-    findings = _distinct([*found, *(finding for file in files for finding in check(file))])
+        inside = lint.files_to_lint(path)
+        if not inside:
+            findings.append(lint.nothing_to_lint(path))
+        files += inside
+    files = list(dict.fromkeys(files))
+    for file in files:
+        findings += _lint(file)
+    findings = lint.without_repeats(findings)
+
     counts = Counter(finding.severity for finding in findings)
-    passed = not counts["error"] and not (strict and counts["warning"])
+    failed = counts["error"] > 0 or (strict and counts["warning"] > 0)
+    for finding in findings:
+        output.on_printed(finding.notice or finding.problem)
     if output_format == "json":
-        totals = {"passed": passed, "errors": counts["error"], "warnings": counts["warning"]}
-        print_json({**totals, "files": list(files), "problems": list(map(_to_dict, findings))})
+        report = {
+            "passed": not failed,
+            "errors": counts["error"],
+            "warnings": counts["warning"],
+            "files": files,
+            "problems": [_finding_to_dict(finding) for finding in findings],
+        }
+        output.print_json(report)
     else:
         for finding in findings:
-            print(format_problem(finding.problem, finding.severity, _STYLES[finding.severity]))
-        tally = f"{_count(counts['error'], 'error')}, {_count(counts['warning'], 'warning')}"
-        print(f"{_count(len(files), 'file')} checked: {tally}")
-    if not passed:
+            style = _STYLE_OF_SEVERITY[finding.severity]
+            print(output.format_problem(finding.problem, finding.severity, style))
+        errors = _count(counts["error"], "error")
+        warnings = _count(counts["warning"], "warning")
+        print(f"{_count(len(files), 'file')} checked: {errors}, {warnings}")
+    if failed:
         click.get_current_context().exit(2)
 
 
-def _distinct(findings: list[Finding]) -> list[Finding]:
-    return list(
-        {(finding.severity, str(finding.problem)): finding for finding in findings}.values()
-    )
+def _lint(file: str) -> Iterable[LintFinding]:
+    kind = lint.file_kind(Path(file))
+    if kind == "server":
+        return _lint_server_file(Path(file))
+    return lint.lint_file(file, kind)
+
+
+def _lint_server_file(path: Path) -> Iterable[LintFinding]:
+    """Load a server's file as `serve` would. The server's code is slow to import."""
+    from llmprofiles.cli.serve import missing_package
+    from llmprofiles.server.load_setup import Given, load_setup
+
+    try:
+        setup = load_setup(Given(config=Setting(str(path), lint.CHECK_ARGUMENT), alone=True))
+        notices = list(setup.notices)
+        if missing_package():
+            message = "without the [serve] extra, its limits are not checked against each other"
+            notices.append(Notice(kind="info", field=None, message=message, code="missing_extra"))
+        else:
+            from llmprofiles.server.dry_start import dry_router
+
+            for served in dry_router(setup):
+                notices += served.resolver.resolve().notices
+    except ConfigError as error:
+        return lint.load_errors(error, path)
+    return lint.lint_server(path, setup.layers, notices)
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number} {noun}s"
 
 
-def _to_dict(finding: Finding) -> dict[str, Any]:
+def _finding_to_dict(finding: LintFinding) -> dict[str, Any]:
     problem = finding.problem
-    span = problem.origin.span if problem.origin else None
-    return {
+    data: dict[str, Any] = {
         "severity": finding.severity,
         "kind": finding.kind,
         "code": finding.code,
-        "file": span and span.file,
-        "line": span and span.line,
-        "column": span and span.column,
+        "file": None,
+        "line": None,
+        "column": None,
         "field": problem.field,
         "message": masked(problem.message),
         "hint": problem.hint,
-        "source": (span and masked(span.text)) or None,
+        "source": None,
     }
+    if problem.origin is not None and problem.origin.span is not None:
+        span = problem.origin.span
+        data["file"] = span.file
+        data["line"] = span.line
+        data["column"] = span.column
+        data["source"] = masked(span.text) or None
+    return data

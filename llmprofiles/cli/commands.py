@@ -1,54 +1,97 @@
-"""What llmprof's own commands are made with."""
+"""What llmprof's own commands are made with: their classes, and the options that several have."""
 
-import functools
+import os
+import re
+import sys
+from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
 
+from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
+from llmprofiles.base.files import write_atomically
+from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.cli.field_flags import FieldOption
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.options import options_passing
-from llmprofiles.cli.repeats import NoticingCommand
+from llmprofiles.cli.options import FieldOption, settings_options
+from llmprofiles.cli.output import print_notices
 from llmprofiles.settings.config import DEFAULT_MODEL
 from llmprofiles.settings.fields import fields_of
+from llmprofiles.sources.environment import Environment
+
+CommandFunction = Callable[..., None]
+
+_SNIFFED_BYTES = 64 * 1024
 
 
-class _ResolvingCommand(NoticingCommand):
+class LlmprofCommand(click.Command):
+    """This command tells of a repeated option, of which click keeps the last value in silence."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        typed = list(args)  # click uses up the list that it is given.
+        rest = super().parse_args(ctx, args)
+        if not ctx.resilient_parsing:
+            _, _, parameters = self.make_parser(ctx).parse_args(typed)
+            _notice_repeats(parameters)
+        return rest
+
+
+def _notice_repeats(parameters: list[click.Parameter]) -> None:
+    for option, count in Counter(parameters).items():
+        if count == 1 or not isinstance(option, click.Option) or option.multiple or option.is_flag:
+            continue
+        # No value is quoted, as it may be a key.
+        message = f"{option.opts[0]} is given {count} times, and the last wins"
+        print_notices(
+            [Notice(kind="conflict", field=None, message=message, code="repeated_option")]
+        )
+
+
+class _ResolvingCommand(LlmprofCommand):
+    """The help of this command lists the flags of fields in sections of their own."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []}
         for param in self.get_params(ctx):
-            if isinstance(param, click.Option) and (record := param.get_help_record(ctx)):
-                title = param.group.capitalize() if isinstance(param, FieldOption) else "Options"
-                sections.setdefault(title, []).append(record)
+            record = param.get_help_record(ctx)
+            if record is None or not isinstance(param, click.Option):
+                continue
+            title = "Options"
+            if isinstance(param, FieldOption):
+                title = param.section.capitalize()
+            sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
 
 
-def resolving_command(name: str) -> Callable[[Callable[..., None]], click.Command]:
-    """As `click.command`, with the shared options and `--request`. The function gets `Inputs`."""
+def resolving_command(name: str) -> Callable[[CommandFunction], click.Command]:
+    """Make a command with the shared options and `--request`. Its function gets `Inputs` first."""
 
-    def decorate(function: Callable[..., None]) -> click.Command:
+    def decorate(function: CommandFunction) -> click.Command:
         @click.command(name, cls=_ResolvingCommand)
-        @options_passing("inputs", lambda inputs: inputs, fields_of(), PREFIX)
+        @settings_options(fields_of(), PREFIX, argument="inputs", convert=lambda inputs: inputs)
         @click.option(
-            "--request", metavar="JSON|FILE|-", help="A request's body, as the highest layer."
+            "--request",
+            metavar="JSON|FILE|-",
+            help="Applies a client's request body on top of all other settings.",
         )
-        @functools.wraps(function)
-        def command(inputs: Inputs, request: str | None, **given: Any) -> None:
-            function(
-                inputs._replace(request_argument=request, assumed_model=DEFAULT_MODEL), **given
-            )
+        @wraps(function)
+        def command(inputs: Inputs, request: str | None, **params: Any) -> None:
+            inputs = replace(inputs, request_argument=request, assumed_model=DEFAULT_MODEL)
+            function(inputs, **params)
 
         return command
 
     return decorate
 
 
-def format_option(*formats: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """`--format`, passed as `output_format`. The first of `formats` is the default."""
+def format_option(*formats: str) -> Callable[[CommandFunction], CommandFunction]:
+    """Add `--format`, which is passed as `output_format`. The first format is the default."""
     return click.option(
         "--format",
         "output_format",
@@ -57,3 +100,114 @@ def format_option(*formats: str) -> Callable[[Callable[..., None]], Callable[...
         show_default=True,
         help="How to print the result.",
     )
+
+
+# A server's key
+
+key_env_option = click.option(
+    "--key-env", metavar="VARIABLE", help="The variable that holds the server's API key."
+)
+
+
+def read_key(variable: str | None) -> str | None:
+    """Read the variable that `--key-env` names, from the process or from the env file."""
+    if variable is None:
+        return None
+    if re.fullmatch(r"\w+", variable, re.ASCII):
+        key = Environment().variable(variable) or ""
+        if key.strip():
+            return key.strip()
+    # The name is not quoted, as it may be the key itself.
+    problem = Problem(
+        message="this names no variable that is set",
+        origin=Origin("cli", "--key-env"),
+        hint="export the key, and give that variable's name, such as OPENAI_API_KEY",
+        code="unset_variable",
+    )
+    raise ConfigError(problem)
+
+
+def key_place(variable: str | None) -> str:
+    """Return the words that follow "set" or "check" in a message about a missing or wrong key."""
+    return variable or "a variable to it, and name that with --key-env"
+
+
+# Files that a command writes
+
+
+def output_options(function: CommandFunction) -> CommandFunction:
+    """Add `-o` and `--force`, which are passed as `output` and `force`."""
+    force = click.option("--force", is_flag=True, help="Lets -o replace a file that exists.")
+    output = click.option(
+        "--output",
+        "-o",
+        type=click.Path(path_type=Path, readable=False, allow_dash=True),
+        metavar="FILE",
+        help="Writes to this file instead of standard output.",
+    )
+    return output(force(function))
+
+
+def is_stdout(output: Path | None) -> bool:
+    """Tell whether the value of `-o` means standard output."""
+    return output is None or str(output) == "-"
+
+
+def write_output(text: str, output: Path | None, force: bool) -> None:
+    """Print `text`, or write all of it to the file that `-o` names."""
+    if output is not None and not is_stdout(output):
+        check_output(output, force)
+        write_atomically(output, text)
+    elif sys.stdout.isatty():
+        # A pipe gets the exact text, but a terminal must not obey what a stop string holds.
+        sys.stdout.write(printable(text, keep="\n\t"))
+    else:
+        sys.stdout.write(text)
+
+
+def check_output(path: Path, force: bool) -> None:
+    """Refuse to write over a folder, or without `--force` over a file."""
+    origin = Origin("cli", "-o")
+    if os.path.isdir(path):
+        problem = Problem(
+            message=f"{path} is a folder", origin=origin, hint="name a file", code="cannot_write"
+        )
+        raise ConfigError(problem)
+    if os.path.isfile(path) and not force:
+        problem = Problem(
+            message=f"{path} exists",
+            origin=origin,
+            hint="choose another name, or add --force to replace it",
+            code="file_exists",
+        )
+        raise ConfigError(problem)
+
+
+def check_writable(path: Path | None, flag: str, what: str, mark: bytes) -> None:
+    """Refuse a file that cannot be written before the work is done, and not after.
+
+    Only an earlier `what` may be replaced. The start of such a file matches the pattern `mark`.
+    """
+    if path is None:
+        return
+    origin = Origin("cli", flag)
+    if path.is_dir() or not path.absolute().parent.is_dir():
+        problem = Problem(
+            message=f"cannot write {path}",
+            origin=origin,
+            hint="name a file in a folder that exists",
+            code="cannot_write",
+        )
+        raise ConfigError(problem)
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        start = file.read(_SNIFFED_BYTES)
+    if start and not re.search(mark, start):
+        problem = Problem(
+            message=f"{path} exists, and is not a {what}",
+            origin=origin,
+            hint="choose another name, or delete it",
+            code="file_exists",
+        )
+        raise ConfigError(problem)

@@ -1,11 +1,14 @@
-"""`llmprof completion`, and what the shell offers for profiles and fields."""
+"""`llmprof completion`, and the names of profiles and fields that the shell offers.
 
-from collections.abc import Iterable
+click's completion module is imported only where it is used, to keep it off the start-up path.
+"""
+
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import click
 
-from llmprofiles.base.errors import ConfigError, Error
+from llmprofiles.base.errors import ConfigError
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.sources.environment import Environment
@@ -17,56 +20,62 @@ if TYPE_CHECKING:
 
 @click.command("completion")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"], case_sensitive=False))
-def command(shell: str) -> None:
-    """Print the script that completes commands, profiles and fields.
+def completion(shell: str) -> None:
+    """Print the shell script that completes commands, profiles and fields.
 
     Load it with: eval "$(llmprof completion bash)"
     """
-    from click.shell_completion import get_completion_class
+    from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
+    completers = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}
     root = click.get_current_context().find_root().command
-    if (completion := get_completion_class(shell)) is None:
-        raise Error(f"this release of click cannot complete in {shell}")
-    print(completion(root, {}, "llmprof", "_LLMPROF_COMPLETE").source())
+    print(completers[shell](root, {}, "llmprof", "_LLMPROF_COMPLETE").source())
 
 
 def profile_names(
     ctx: click.Context, param: click.Parameter, typed: str, prefix: str = PREFIX
 ) -> list["CompletionItem"]:
-    """The names that begin with `typed`, or else files. Shells cannot offer both at once."""
+    """Offer the profiles that begin with `typed`, or else files. Shells cannot offer both."""
     from click.shell_completion import CompletionItem
 
     try:
         search = Environment(file=ctx.params.get("llmprofiles_env_file"), prefix=prefix).search()
     except ConfigError:  # The command itself will say what is wrong with the env file.
         search = Search()
-    names = search.names()
-    plain = ((name, "") for name in names if name.isprintable())
-    return _starting(typed, plain) or [CompletionItem(typed, type="file")]
+    names = {name: "" for name in search.names() if name.isprintable()}
+    return _matching(typed, names) or [CompletionItem(typed, type="file")]
 
 
 def field_names(ctx: click.Context, param: click.Parameter, typed: str) -> list["CompletionItem"]:
-    return _starting(typed, ((name, spec.help) for name, spec in fields_of().specs.items()))
+    """Offer every field."""
+    return _matching(typed, {name: spec.help for name, spec in fields_of().specs.items()})
 
 
 def lock_names(
     fields: FieldTable, ctx: click.Context, param: click.Parameter, typed: str
 ) -> list["CompletionItem"]:
-    return _starting(typed, ((name, spec.help) for name, spec in fields.sampling.items()))
+    """Offer the fields that can be locked."""
+    return _matching(typed, {name: spec.help for name, spec in fields.sampling.items()})
 
 
 def limit_names(
     fields: FieldTable, ctx: click.Context, param: click.Parameter, typed: str
 ) -> list["CompletionItem"]:
-    rules = (
-        (f"{name}.{rule}=", spec.help)
-        for name, spec in fields.sampling.items()
-        for rule in (("max", "min", "allowed") if spec.numeric else ("allowed",))
-    )
-    return _starting(typed, rules)
+    """Offer the start of each `FIELD.RULE=VALUE` that `--limit` takes."""
+    starts = {}
+    for name, spec in fields.sampling.items():
+        if spec.numeric:
+            starts[f"{name}.max="] = spec.help
+            starts[f"{name}.min="] = spec.help
+        starts[f"{name}.allowed="] = spec.help
+    return _matching(typed, starts)
 
 
-def _starting(typed: str, words: Iterable[tuple[str, str]]) -> list["CompletionItem"]:
+def _matching(typed: str, help_by_word: Mapping[str, str]) -> list["CompletionItem"]:
     from click.shell_completion import CompletionItem
 
-    return [CompletionItem(w, help=text or None) for w, text in words if w.startswith(typed)]
+    return [
+        CompletionItem(word, help=help_text or None)
+        for word, help_text in help_by_word.items()
+        if word.startswith(typed)
+    ]

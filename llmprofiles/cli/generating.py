@@ -1,132 +1,112 @@
-"""What the commands that run a model share: the model, and its text."""
+"""Gets from a command's inputs to a loaded model, for the commands that run one."""
 
-import contextlib
-import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-import click
-
 from llmprofiles import engine
-from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
-from llmprofiles.base.origin import Origin
+from llmprofiles.base.errors import ConfigError, Problem
+from llmprofiles.cli.commands import check_writable as check_writable  # SHIM
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.output import print_notices, wants_colour
-from llmprofiles.cli.prompts import GivenPrompt
+from llmprofiles.cli.output import print_notices
+from llmprofiles.cli.prompts import PromptInput
+from llmprofiles.cli.views.generation import escape_controls as harmless  # noqa: F401  # SHIM
 from llmprofiles.core.resolution import Resolution
+from llmprofiles.models.fetch import fetch_model
 from llmprofiles.models.store import find_model
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import FIXED_AT_LOAD, flag_of
 from llmprofiles.settings.model_ref import ModelRef
 
 if TYPE_CHECKING:
-    from llmprofiles.engine import Generation, Runner
-
-# Controls and direction overrides. Joiners and odd spaces stay: scripts and emoji need them.
-_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+    from llmprofiles.engine import Runner
 
 
-def fetch_and_resolve(inputs: Inputs, request: Any = None) -> Resolver:
-    """The resolver, with its model at hand. Bad settings fail before any download."""
-    resolver = inputs.resolver()
-    resolution = resolver.resolve(request)
-    engine.Runner  # noqa: B018  # Without the [run] extra, say so before anything else.
-    from llmprofiles.models.fetch import fetch_model
-
-    name = resolver.runtime.model
-    was_at_hand = find_model(ModelRef.of(name), resolver.runtime.cache) is not None
-    fetch_model(name, origin=resolution.provenance["model"].origin, cache=resolver.runtime.cache)
-    # A model that has only just arrived may bring defaults of its own.
-    is_new = not was_at_hand and resolution.provenance["model"].layer != "default"
-    return inputs.resolver() if is_new else resolver
-
-
-def resolve_all(variants: dict[str, Inputs], request: Any) -> dict[str, Resolution]:
-    check_one_model([inputs.resolver().resolve(request) for inputs in variants.values()])
-    return {
-        name: fetch_and_resolve(inputs, request).resolve(request)
-        for name, inputs in variants.items()
-    }
-
-
-def check_one_model(found: Sequence[Resolution], fields: Iterable[str] = FIXED_AT_LOAD) -> None:
-    for field in fields:
-        if other := next((r for r in found if r.value(field) != found[0].value(field)), None):
-            message = f"{field} differs between the configs, but the model is loaded once"
-            hint = f"give {flag_of(field)} to set it for all of them"
-            raise ConfigError(Problem(message, other.provenance[field].origin, field, hint))
-
-
-@contextlib.contextmanager
-def open_runner(inputs: Inputs, prompt: GivenPrompt) -> Iterator[tuple["Runner", Resolution]]:
-    resolution = fetch_and_resolve(inputs, prompt.request).resolve(prompt.request)
+@contextmanager
+def open_runner(inputs: Inputs, prompt: PromptInput) -> Iterator[tuple["Runner", Resolution]]:
+    """Resolve the settings for one prompt, load their model, and print the notices of both."""
+    _, resolution = resolve_with_model(inputs, prompt.request)
     print_notices([*resolution.notices, *prompt.notices(resolution)])
-    with engine.Runner(resolution.runtime) as runner, prompt.blamed():
+    with load_model(resolution) as runner, prompt.blamed():
         print_notices(runner.notices)
         yield runner, resolution
 
 
-def harmless(text: str) -> str:
-    """A model's text with everything that a terminal would obey spelt out."""
-    return _OBEYED.sub(lambda found: printable(found[0]), text)
+def resolve_with_model(inputs: Inputs, request: Any) -> tuple[Resolver, Resolution]:
+    """Resolve a request, and download its model if need be. Bad settings fail before that.
 
-
-def print_stream(generation: "Generation") -> None:
-    """Print text as it comes. A file or pipe gets it unchanged, but for a final newline."""
-    is_terminal, is_thinking = sys.stdout.isatty(), False
-    try:
-        for chunk in generation:
-            if chunk.reasoning:
-                _print_thinking(chunk.reasoning)
-                is_thinking = True
-            if chunk.text and is_thinking:
-                print(file=sys.stderr, flush=True)
-                is_thinking = False
-            print(harmless(chunk.text) if is_terminal else chunk.text, end="", flush=True)
-    finally:
-        if is_thinking:
-            print(file=sys.stderr, flush=True)
-        if generation.text and not generation.text.endswith("\n"):
-            print(flush=True)
-
-
-def _print_thinking(text: str) -> None:
-    text = harmless(text) if sys.stderr.isatty() else text
-    dimmed = click.style(text, dim=True) if wants_colour(sys.stderr) else text
-    print(dimmed, end="", file=sys.stderr, flush=True)
-
-
-def check_writable(path: Path | None, flag: str, what: str, mark: bytes) -> None:
-    """Fail before the work is done, not after. Only an earlier `what` may be replaced.
-
-    `mark` is a pattern that the start of such a file holds.
+    The layers are read a second time only after a download, as a model brings its own defaults.
     """
-    if path and (path.is_dir() or not path.absolute().parent.is_dir()):
-        hint = "name a file in a folder that exists"
-        raise ConfigError(Problem(f"cannot write {path}", Origin("cli", flag), hint=hint))
-    if path and path.is_file():
-        with path.open("rb") as file:
-            start = file.read(1 << 16)
-        if start and not re.search(mark, start):
-            message, hint = (
-                f"{path} exists, and is not a {what}",
-                "choose another name, or delete it",
-            )
-            raise ConfigError(Problem(message, Origin("cli", flag), hint=hint))
+    resolver = inputs.resolver()
+    resolution = resolver.resolve(request)
+    _require_engine()
+    if not _is_on_disk(resolution):
+        _fetch(resolution)
+        if _names_its_model(resolution):
+            resolver = inputs.resolver()
+            resolution = resolver.resolve(request)
+    return resolver, resolution
 
 
-def unseen_notices(generation: "Generation", when_full: str) -> Iterator[Notice]:
-    """What only `--format json` would have shown."""
-    config = generation.resolution.config
-    if config.n_probs:
-        yield Notice("no_effect", "n_probs", "n_probs shows only with --format json")
-    if generation.stop_type != "limit":
-        return
-    if len(generation.tokens) != config.n_predict:
-        message = f"the context is full, so the text is cut short; {when_full}"
-        yield Notice("info", "n_ctx", message)
-    elif config.json_schema is not None:
-        message = f"n_predict {config.n_predict} ended the text, so the JSON may be cut short"
-        yield Notice("info", "n_predict", message)
+def load_model(resolution: Resolution) -> "Runner":
+    """Load a resolution's model. An error about its file says where the model was named."""
+    try:
+        return engine.Runner(resolution.runtime)
+    except ConfigError as error:
+        problems = []
+        for problem in error.problems:
+            if problem.field == "model" and problem.origin is None:
+                problem = problem._replace(origin=resolution.origin("model"))
+            problems.append(problem)
+        raise ConfigError(*problems) from None
+
+
+def resolve_all(variants: dict[str, Inputs], request: Any) -> dict[str, Resolution]:
+    """Resolve several configs that run on one model, and fetch that model."""
+    resolutions = {name: inputs.resolver().resolve(request) for name, inputs in variants.items()}
+    check_one_model(list(resolutions.values()))
+    _require_engine()
+    first = next(iter(resolutions.values()))
+    was_on_disk = _is_on_disk(first)
+    _fetch(first)
+    for name, inputs in variants.items():
+        if not was_on_disk and _names_its_model(resolutions[name]):
+            resolutions[name] = inputs.resolver().resolve(request)
+    return resolutions
+
+
+def check_one_model(
+    resolutions: Sequence[Resolution], fields: Iterable[str] = FIXED_AT_LOAD
+) -> None:
+    """Refuse configs that differ in any of `fields`, which are fixed when a model is loaded."""
+    for field in fields:
+        for resolution in resolutions[1:]:
+            if resolution.value(field) != resolutions[0].value(field):
+                problem = Problem(
+                    message=f"{field} differs between the configs, but the model is loaded once",
+                    origin=resolution.origin(field),
+                    field=field,
+                    hint=f"give {flag_of(field)} to set it for all of them",
+                    code="fixed_at_load",
+                )
+                raise ConfigError(problem)
+
+
+def _require_engine() -> None:
+    """Fail before any download if the [run] extra is missing."""
+    engine.Runner  # noqa: B018  # To look it up imports the engine.
+
+
+def _is_on_disk(resolution: Resolution) -> bool:
+    runtime = resolution.runtime
+    return find_model(ModelRef.of(runtime.model), runtime.cache) is not None
+
+
+def _fetch(resolution: Resolution) -> None:
+    runtime = resolution.runtime
+    fetch_model(runtime.model, origin=resolution.origin("model"), cache=runtime.cache)
+
+
+def _names_its_model(resolution: Resolution) -> bool:
+    """Tell whether someone named the model. The default model brings no settings."""
+    return resolution.origin("model").layer != "default"

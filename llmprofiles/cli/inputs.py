@@ -1,11 +1,11 @@
 """What a command was given for the layers, before any of it is read."""
 
-import functools
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.resolution import Resolution
 from llmprofiles.core.stack import Stack
 from llmprofiles.parsing.json_file import load_json
 from llmprofiles.parsing.text import MIB, Text, read_argument
@@ -18,7 +18,10 @@ from llmprofiles.sources.stack import load_stack
 _MAX_REQUEST_BYTES = 16 * MIB
 
 
-class Inputs(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """These are the options that every resolving command shares, as they were typed."""
+
     fields: FieldTable
     env_prefix: str
     profiles: tuple[str, ...]
@@ -27,16 +30,26 @@ class Inputs(NamedTuple):
     on_limit: str | None
     model_defaults: bool
     request_argument: str | None = None
+    """This is the text of `--request`: JSON, the name of a file, or `-`."""
     assumed_model: str | None = None
+    """Blocks go by this model if nobody names one."""
+
+    def _replace(self, **changes: Any) -> Self:  # Goes when its callers use dataclasses.replace.
+        return replace(self, **changes)
 
     def environment(self) -> Environment:
-        return Environment(None, self.env_file, self.fields, self.env_prefix)
+        """Read the variables of the process and of the env file."""
+        return Environment(file=self.env_file, fields=self.fields, prefix=self.env_prefix)
 
     def stack(self, *, read_model_file: bool = True, read_default_model: bool = True) -> Stack:
+        """Read every layer below the request. Raises `ConfigError`.
+
+        The default model brings only its chat template, so most commands need not read it.
+        """
         stack = load_stack(
             self.profiles,
             self.environment(),
-            functools.partial(typed_layer, self.flags),
+            partial(typed_layer, self.flags),
             self.on_limit,
             model_defaults=self.model_defaults,
             read_model_file=read_model_file,
@@ -48,16 +61,11 @@ class Inputs(NamedTuple):
         return Resolver(self.stack())
 
     def request(self) -> Any:
+        """Read the body that `--request` gives, if any. Standard input can be read only once."""
         argument = self.request_argument
         if argument is None:
             return None
         if argument.lstrip().startswith(("{", "[")):
-            text = Text("--request", argument)
-        else:
-            origin = Origin("cli", "--request")
-            text = read_argument(argument, "request", origin, limit=_MAX_REQUEST_BYTES)
-        return load_json(text)
-
-    def resolve(self) -> Resolution:
-        # The default model brings only its chat template, which a resolution does not hold.
-        return Resolver(self.stack(read_default_model=False)).resolve(self.request())
+            return load_json(Text("--request", argument))
+        origin = Origin("cli", "--request")
+        return load_json(read_argument(argument, "request", origin, limit=_MAX_REQUEST_BYTES))

@@ -1,24 +1,85 @@
-"""`llmprof resolve`"""
+"""The commands that show settings without a model: `resolve`, `explain`, `props` and `schema`."""
 
 import click
 import yaml
 
+from llmprofiles.base.errors import ConfigError, Problem, quote
+from llmprofiles.base.files import bundled
+from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.commands import format_option, resolving_command
-from llmprofiles.cli.config_table import print_config
+from llmprofiles.cli.completion import field_names
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_json, print_notices
+from llmprofiles.cli.views.config import print_config, print_explanation
+from llmprofiles.core.props import SHAPES, Shape, build_props
+from llmprofiles.resolver import Resolver
+from llmprofiles.settings.fields import FieldTable, flag_of
+from llmprofiles.settings.scalars import normal
+
+_SCHEMA_FILES = {
+    path.name.removesuffix(".schema.json"): path for path in bundled("schemas").glob("*.json")
+}
 
 
 @resolving_command("resolve")
-@click.option("--all", "everything", is_flag=True, help="Also show the fields that nobody set.")
+@click.option("--all", "show_all", is_flag=True, help="Also shows the fields that nobody set.")
 @format_option("table", "json", "yaml")
-def command(inputs: Inputs, everything: bool, output_format: str) -> None:
-    """Show the config, where each value came from, and the chain."""
-    resolution = inputs.resolve()
+def resolve(inputs: Inputs, show_all: bool, output_format: str) -> None:
+    """Show the settings, where each value came from, and the sampler chain."""
+    resolver = Resolver(inputs.stack(read_default_model=False))
+    resolution = resolver.resolve(inputs.request())
     if output_format == "json":
         print_json(resolution.to_dict())
     elif output_format == "yaml":
         print(yaml.safe_dump(resolution.to_dict(), sort_keys=False, allow_unicode=True), end="")
     else:
-        print_config(resolution, everything)
+        print_config(resolution, show_all)
     print_notices(resolution.notices)
+
+
+@resolving_command("explain")
+@click.argument("name", metavar="FIELD", shell_complete=field_names)
+def explain(inputs: Inputs, name: str) -> None:
+    """Show every layer's value for one field, its limits, and whether it is in effect."""
+    field = _field_called(name, inputs.fields)
+    stack = inputs.stack(read_default_model=False)
+    resolution = Resolver(stack).resolve(inputs.request())
+    print_explanation(stack, resolution, field)
+    print_notices(notice for notice in resolution.notices if notice.field == field)
+
+
+def _field_called(name: str, fields: FieldTable) -> str:
+    """Find a field by any of its names, also those of its flags and its variable."""
+    key = normal(name).removeprefix(PREFIX.lower())
+    field = fields.spellings.get(key) or fields.file_keys.get(key) or fields.flags.get(flag_of(key))
+    if field is None:
+        problem = Problem(
+            message=f"unknown field {quote(name)}",
+            hint=fields.suggest(key) or fields.where_listed,
+            code="unknown_field",
+        )
+        raise ConfigError(problem)
+    return field
+
+
+@resolving_command("props")
+@click.option(
+    "--shape",
+    type=click.Choice(SHAPES),
+    default="current",
+    show_default=True,
+    help="The layout of the JSON: llama-server's current one, or its flat one of 2024.",
+)
+def props(inputs: Inputs, shape: Shape) -> None:
+    """Print the /props JSON, without loading a model."""
+    stack = inputs.stack()
+    resolution = Resolver(stack).resolve(inputs.request())
+    print_json(build_props(resolution, stack.model, shape))
+    print_notices(resolution.notices)
+
+
+@click.command("schema")
+@click.argument("name", type=click.Choice(sorted(_SCHEMA_FILES)), default="profile")
+def schema(name: str) -> None:
+    """Print a JSON Schema, by default the one for profiles."""
+    print(_SCHEMA_FILES[name].read_text("utf-8"), end="")

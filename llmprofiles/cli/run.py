@@ -1,22 +1,26 @@
-"""`llmprof run`"""
+"""The commands that run a model on one prompt: `run`, `preview` and `replay`."""
 
 from pathlib import Path
 
 import click
 
 from llmprofiles import engine
-from llmprofiles.base.errors import ConfigError, Problem
+from llmprofiles.base.errors import ConfigError, EngineError, Notice, Problem
+from llmprofiles.base.origin import Origin
 from llmprofiles.cli.case_options import CaseOptions, case_options
-from llmprofiles.cli.commands import format_option, resolving_command
-from llmprofiles.cli.generating import (
+from llmprofiles.cli.commands import (
+    LlmprofCommand,
     check_writable,
-    open_runner,
-    print_stream,
-    unseen_notices,
+    format_option,
+    resolving_command,
 )
+from llmprofiles.cli.generating import open_runner
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_json, print_notices
-from llmprofiles.cli.prompts import GivenPrompt, prompt_options
+from llmprofiles.cli.prompts import PromptInput, prompt_options
+from llmprofiles.cli.views.generation import print_preview, print_stream, text_output_notices
+from llmprofiles.engine.receipt import MAX_BYTES, read_receipt
+from llmprofiles.parsing.text import read_argument
 
 
 @resolving_command("run")
@@ -29,33 +33,113 @@ from llmprofiles.cli.prompts import GivenPrompt, prompt_options
     help="Stores what `llmprof replay` needs to repeat this run.",
 )
 @format_option("text", "json")
-def command(
+def run(
     inputs: Inputs,
-    prompt: GivenPrompt,
+    prompt: PromptInput,
     receipt: Path | None,
     output_format: str,
     cases: CaseOptions | None,
 ) -> None:
     """Generate text from --prompt, or from FILE, where - is standard input."""
     if cases and receipt:
-        hint = "run that case alone, with its seed"
-        raise ConfigError(Problem("a receipt is of one prompt, not of --cases", hint=hint))
+        problem = Problem(
+            message="a receipt is of one prompt, not of --cases",
+            hint="run that case alone, with its seed",
+            code="conflicting_options",
+        )
+        raise ConfigError(problem)
     if cases:
-        from llmprofiles.cli.run_cases import run_cases
+        from llmprofiles.cli.run_cases import run_cases  # It is slow to import.
 
         run_cases(inputs, prompt, cases)
-        return
+    else:
+        _run_prompt(inputs, prompt, receipt, output_format)
+
+
+def _run_prompt(
+    inputs: Inputs, prompt: PromptInput, receipt: Path | None, output_format: str
+) -> None:
     check_writable(receipt, "--receipt", "receipt", engine.Receipt.START)
     with (
         open_runner(inputs, prompt) as (runner, resolution),
         runner.generate(prompt.prompt, resolution) as generation,
     ):
-        print_notices(early := list(generation.notices))
+        early_notices = list(generation.notices)
+        print_notices(early_notices)
         if output_format == "json":
             print_json(generation.wait().to_dict())
         else:
             print_stream(generation)
-            print_notices(unseen_notices(generation, "raise n_ctx (-c)"))
-        print_notices(generation.notices[len(early) :])
+            print_notices(text_output_notices(generation, "raise n_ctx (-c)"))
+        print_notices(generation.notices[len(early_notices) :])
         if receipt:
             runner.receipt(generation).save(receipt)
+
+
+@resolving_command("preview")
+@prompt_options
+@click.option(
+    "--top",
+    type=click.IntRange(1, 100),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="How many candidate tokens to show.",
+)
+@click.option(
+    "--steps",
+    type=click.IntRange(min=0),
+    default=0,
+    metavar="N",
+    help="Generates N tokens, and reports how often each sampler had an effect.",
+)
+@format_option("table", "json")
+def preview(inputs: Inputs, prompt: PromptInput, top: int, steps: int, output_format: str) -> None:
+    """Show what each sampler does to the next token's probabilities."""
+    with open_runner(inputs, prompt) as (runner, resolution):
+        result = runner.preview(prompt.prompt, resolution, top=top, steps=steps)
+    print_notices(result.notices)
+    if output_format == "json":
+        print_json(result.to_dict() | {"resolution": resolution.to_dict()})
+    else:
+        print_preview(result)
+
+
+@click.command("replay", cls=LlmprofCommand)
+@click.argument("file", metavar="RECEIPT", type=click.Path(allow_dash=True, readable=False))
+@click.option("--model", "-m", type=click.Path(), help="Where the model is now, if it has moved.")
+@click.option(
+    "--n-threads",
+    "--threads",
+    "-t",
+    "n_threads",
+    type=click.IntRange(1, 512),
+    help="CPU threads.  [default: the receipt's, but no more than there are cores]",
+)
+def replay(file: str, model: str | None, n_threads: int | None) -> None:
+    """Repeat a run from its receipt, or say what differs."""
+    text = read_argument(file, "receipt", limit=MAX_BYTES)
+    receipt = read_receipt(text)
+    try:
+        result = engine.replay(receipt, model=model, n_threads=n_threads, watch=print_stream)
+    except ConfigError as error:
+        problems = [_with_replay_origin(problem, text.name, model) for problem in error.problems]
+        raise ConfigError(*problems) from None
+    if result.difference:
+        causes = result.changes
+        if not causes:
+            causes = ["the model and the engine are the same; was the receipt edited?"]
+        raise EngineError("\n  ".join([result.difference, *causes]), code="replay_differs")
+    for change in result.changes:
+        message = f"the tokens match, though {change}"
+        print_notices([Notice(kind="info", field=None, message=message, code="replay_matches")])
+
+
+def _with_replay_origin(problem: Problem, receipt_file: str, model: str | None) -> Problem:
+    """Put a problem down to the receipt, or to `--model` if it is about that model."""
+    if problem.field != "model":
+        return problem._replace(origin=Origin("cli", receipt_file))
+    source = "--model" if model else receipt_file
+    return problem._replace(
+        origin=Origin("cli", source), hint="give the model's place with --model"
+    )

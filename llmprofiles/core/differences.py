@@ -1,4 +1,4 @@
-"""Where resolutions differ, and whether that can change a text.
+"""Where resolutions or lists of layers differ, and whether that can change a text.
 
 Values are compared as JSON, which tells a ban (false) from a bias of 0, and one order of a
 schema's keys from another.
@@ -18,50 +18,94 @@ from llmprofiles.core.resolution import Resolution
 from llmprofiles.settings.fields import OTHER_IN_SLOT
 from llmprofiles.settings.frozen import thaw
 
-_KEEP_THE_TEXT = ("n_probs", "post_sampling_probs", "cache_prompt", "n_threads", "n_batch", "model")
+When = frozenset[Condition]
+"""These are the tests under which something applies, without the places where they stand."""
+
+_ALWAYS: When = frozenset()
+_NO_EFFECT_ON_TEXT = (
+    "n_probs",
+    "post_sampling_probs",
+    "cache_prompt",
+    "n_threads",
+    "n_batch",
+    "model",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueDifference:
+    """Two lists of layers give a field different values under the same tests."""
+
+    when: When
+    field: str
+    part: Literal["value", "order"]
+    """With `order`, both hold the same values, but another one wins where two blocks meet."""
+    a: Any
+    b: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class LimitDifference:
+    """Two lists of layers put different limits on a field under the same tests."""
+
+    when: When
+    field: str
+    part: Literal["limit"] = "limit"
+    a: Sequence[Limit]
+    b: Sequence[Limit]
+
+
+BlockDifference = ValueDifference | LimitDifference
 
 
 def differing_fields(resolutions: Sequence[Resolution]) -> list[str]:
-    return [
-        field
-        for field in resolutions[0].fields.specs
-        if len({json.dumps(resolution.value(field)) for resolution in resolutions}) > 1
-    ]
+    """List the fields that do not have the same value in all of the resolutions."""
+    differing = []
+    for field in resolutions[0].fields.specs:
+        values = {json.dumps(resolution.value(field)) for resolution in resolutions}
+        if len(values) > 1:
+            differing.append(field)
+    return differing
 
 
 def acting_values(
     resolution: Resolution, changes: Mapping[str, Any] = {}, idle: Collection[str | None] = ()
 ) -> str:
-    """All that can change the text of one model, in a form that is only for comparing.
+    """Return all that can change the text of one model, in a form that is only for comparing.
 
     `changes` run in place of the resolution's values, and `idle` are fields that the model lacks.
+    Stored results are keyed by this text, so it must not change between releases.
     """
-    fields = resolution.fields
     values = {"chain": list(resolution.chain), "template": thaw(resolution.template_arguments)}
-    for field, spec in fields.specs.items():
+    for field in resolution.fields.specs:
         value = changes.get(field, resolution.value(field))
-        value = fields.defaults[field] if field in idle else value
-        is_off = field in fields.sampling and spec.is_off(value)
-        is_drawn = field == "seed" and value < 0
-        if not (is_off or is_drawn or resolution.effect(field).reason or field in _KEEP_THE_TEXT):
+        if field in idle:
+            value = resolution.fields.defaults[field]
+        if _can_change_text(resolution, field, value):
             values[field] = thaw(value)
     return json.dumps(values)
 
 
-When = frozenset[Condition]
-"""The tests under which something applies, without the places where they were written."""
+def _can_change_text(resolution: Resolution, field: str, value: Any) -> bool:
+    if field in _NO_EFFECT_ON_TEXT:
+        return False
+    if field == "seed" and value < 0:  # Such a seed is drawn anew for each text.
+        return False
+    spec = resolution.fields.sampling.get(field)
+    if spec is not None and spec.is_off(value):
+        return False
+    return not resolution.effect(field).reason
 
 
-@dataclass(frozen=True, kw_only=True)
-class BlockDifference:
-    """One thing that two lists of layers do differently under the same tests."""
-
-    when: When
-    field: str
-    part: Literal["value", "limit", "order"]
-    """With `order`, both have the same values, but another one wins where two blocks meet."""
-    a: Any
-    b: Any
+def rejecting_part(limits: Sequence[Limit]) -> Limit | None:
+    """Combine those of one field's limits that reject, unless they say what all of them say."""
+    rejecting = [limit for limit in limits if limit.reject]
+    if not rejecting:
+        return None
+    combined = combine(rejecting)
+    if combined.rules() == combine(limits).rules():
+        return None
+    return combined
 
 
 def limit_rules(limits: Sequence[Limit]) -> dict[str, Any] | None:
@@ -69,95 +113,113 @@ def limit_rules(limits: Sequence[Limit]) -> dict[str, Any] | None:
     if not limits:
         return None
     rules = combine(limits).rules()
-    strict = [limit for limit in limits if limit.reject]
-    if strict and combine(strict).rules() != rules:
-        rules["rejects"] = combine(strict).rules()
+    rejecting = rejecting_part(limits)
+    if rejecting is not None:
+        rules["rejects"] = rejecting.rules()
     return rules
+
+
+def limits_differ(a: Sequence[Limit], b: Sequence[Limit]) -> bool:
+    """Tell whether two lists of limits on one field treat some request differently."""
+    return not _same(limit_rules(a), limit_rules(b))
 
 
 def differing_values(
     a: Sequence[Layer], b: Sequence[Layer], defaults: Mapping[str, Any]
-) -> Iterator[BlockDifference]:
+) -> Iterator[ValueDifference]:
     """Compare what two lists of layers set, outside of blocks and under every block's tests."""
     for field, default in defaults.items():
         in_a = _values_by_tests(a, field, default)
         in_b = _values_by_tests(b, field, default)
-        changed = [when for when in in_a | in_b if _json(in_a, when) != _json(in_b, when)]
-        for when in changed:
-            yield BlockDifference(
-                when=when,
-                field=field,
-                part="value",
-                a=in_a.get(when, in_a[frozenset()]),
-                b=in_b.get(when, in_b[frozenset()]),
-            )
-        if changed or list(in_a) == list(in_b):
+        changed = list(_changed_values(field, in_a, in_b))
+        if changed:
+            yield from changed
+        elif list(in_a) != list(in_b):
+            yield from _changed_order(field, in_a, in_b)
+
+
+def _changed_values(
+    field: str, in_a: dict[When, Any], in_b: dict[When, Any]
+) -> Iterator[ValueDifference]:
+    for when in in_a | in_b:
+        if when in in_a and when in in_b and _same(in_a[when], in_b[when]):
             continue
-        place_in_b = {when: place for place, when in enumerate(in_b)}
-        for lower, higher in combinations(in_a, 2):
-            if place_in_b[lower] < place_in_b[higher] or _json(in_a, lower) == _json(in_a, higher):
-                continue
-            if may_hold_together(lower | higher):
-                yield BlockDifference(
-                    when=lower | higher, field=field, part="order", a=in_a[higher], b=in_b[lower]
-                )
+        yield ValueDifference(
+            when=when,
+            field=field,
+            part="value",
+            a=in_a.get(when, in_a[_ALWAYS]),
+            b=in_b.get(when, in_b[_ALWAYS]),
+        )
 
 
-def differing_limits(a: Sequence[Layer], b: Sequence[Layer]) -> Iterator[BlockDifference]:
+def _changed_order(
+    field: str, in_a: dict[When, Any], in_b: dict[When, Any]
+) -> Iterator[ValueDifference]:
+    """Find the pairs of blocks that can apply together, and of which another one wins."""
+    position_in_b = {when: position for position, when in enumerate(in_b)}
+    for lower, higher in combinations(in_a, 2):
+        if position_in_b[lower] < position_in_b[higher] or _same(in_a[lower], in_a[higher]):
+            continue
+        if may_hold_together(lower | higher):
+            yield ValueDifference(
+                when=lower | higher, field=field, part="order", a=in_a[higher], b=in_b[lower]
+            )
+
+
+def differing_limits(a: Sequence[Layer], b: Sequence[Layer]) -> Iterator[LimitDifference]:
     """Compare the limits that hold under the tests of each block that has one."""
-    places = dict.fromkeys(
-        (_tests(layer.when), limit.field) for layer in (*a, *b) for limit in layer.limits
-    )
-    for when, field in places:
-        in_a = limit_rules(_limits_under(a, when, field))
-        in_b = limit_rules(_limits_under(b, when, field))
-        if json.dumps(in_a) != json.dumps(in_b):
-            yield BlockDifference(when=when, field=field, part="limit", a=in_a, b=in_b)
+    limited = []
+    for layer in (*a, *b):
+        limited += [(_single_tests(layer.when), limit.field) for limit in layer.limits]
+    for when, field in dict.fromkeys(limited):
+        in_a = _limits_under(a, when, field)
+        in_b = _limits_under(b, when, field)
+        if limits_differ(in_a, in_b):
+            yield LimitDifference(when=when, field=field, a=in_a, b=in_b)
 
 
-def _tests(conditions: Iterable[Condition]) -> When:
+def _same(a: Any, b: Any) -> bool:
+    return json.dumps(a) == json.dumps(b)
+
+
+def _single_tests(conditions: Iterable[Condition]) -> When:
     """Split conditions into single tests, so that nesting and the order of lists do not count."""
     tests = set()
     for condition in conditions:
         if condition.model:
             patterns = {pattern.lower() for pattern in condition.model}
-            tests.add(Condition(BUILT_IN, model=tuple(sorted(patterns))))
+            tests.add(Condition(origin=BUILT_IN, model=tuple(sorted(patterns))))
         for pattern in condition.not_model:
-            tests.add(Condition(BUILT_IN, not_model=(pattern.lower(),)))
+            tests.add(Condition(origin=BUILT_IN, not_model=(pattern.lower(),)))
         if condition.reasoning:
-            tests.add(Condition(BUILT_IN, reasoning=tuple(sorted(condition.reasoning))))
+            tests.add(Condition(origin=BUILT_IN, reasoning=tuple(sorted(condition.reasoning))))
     return frozenset(tests)
 
 
 def _values_by_tests(layers: Sequence[Layer], field: str, default: Any) -> dict[When, Any]:
-    """Give the values of one field that can win, the lowest first. The first has no tests."""
-    values: dict[When, Any] = {frozenset(): default}
-    other = OTHER_IN_SLOT.get(field, "")
+    """Return the values of one field that can win, the lowest first. The first has no tests."""
+    values = {_ALWAYS: default}
+    rival = OTHER_IN_SLOT.get(field, "")
     for layer in layers:
         if field in layer.settings:
             value = layer.settings[field].value
-        elif other in layer.settings and layer.settings[other].value is not None:
+        elif rival in layer.settings and layer.settings[rival].value is not None:
             value = None
         else:
             continue
-        when = _tests(layer.when)
+        when = _single_tests(layer.when)
         values = {earlier: kept for earlier, kept in values.items() if not when <= earlier}
         # To repeat the only value that the field has had so far changes nothing.
-        if not values or any(_json(values, earlier) != json.dumps(value) for earlier in values):
+        if not values or not all(_same(kept, value) for kept in values.values()):
             values[when] = value
     return values
 
 
-def _json(values: Mapping[When, Any], when: When) -> str | None:
-    if when not in values:
-        return None
-    return json.dumps(values[when])
-
-
 def _limits_under(layers: Sequence[Layer], when: When, field: str) -> list[Limit]:
-    return [
-        limit
-        for layer in layers
-        for limit in layer.limits
-        if limit.field == field and _tests(layer.when) <= when
-    ]
+    limits = []
+    for layer in layers:
+        on_field = [limit for limit in layer.limits if limit.field == field]
+        if on_field and _single_tests(layer.when) <= when:
+            limits += on_field
+    return limits

@@ -1,9 +1,10 @@
-"""Our own format: small, tidy YAML that reads back exactly."""
+"""Writes profiles in our own format: small, tidy YAML that reads back exactly."""
 
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,70 +15,106 @@ from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.parsing.yaml_file import ESCAPE
+from llmprofiles.parsing.table import Table
+from llmprofiles.parsing.text import Text
+from llmprofiles.parsing.yaml_file import ESCAPE, comments_in
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.model_ref import without_secrets
+from llmprofiles.settings.scalars import is_false, normal
 from llmprofiles.sources.merged_profile import merged
 from llmprofiles.sources.profile_file import VERSION, Profile
 from llmprofiles.tools.common.export import Export, ExportTask
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.common.translation import IN_FORMAT, Gap
 
-_WIDTH = 100
-_WORDS = re.compile(r"[A-Za-z$][\w$/.-]*(?: [\w/.(),;'-]+)*", re.ASCII)
-_TYPED_WORDS = frozenset({"true", "false", "null", "yes", "no", "on", "off", "y", "n"})
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, indentless=False)
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        """Only plain words go without quotes, since each field reads bare text in its own way."""
-        style: str | None = "'" if data.isprintable() and {'"', "\\"} & set(data) else '"'
-        if _WORDS.fullmatch(data) and data.lower() not in _TYPED_WORDS:
-            style = None
-        elif ESCAPE.search(data) and "::=" not in data:
-            style = '"'  # In single quotes, it would look like an escape that was meant as one.
-        elif "\n" in data.strip() and data.replace("\n", "").isprintable():
-            style = "|"
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def export(task: ExportTask) -> Export:
-    translation = task.translate(Tool("a profile", {}))
-    resolution = task.resolution
-    limits = resolution.limits
-    for field in dict.fromkeys(limit.field for limit in limits):
-        if len({limit.reject for limit in limits if limit.field == field}) > 1:
-            reason = "its limits become one, which refuses a request that breaks any of them"
-            translation.gaps.append(Gap(field, reason, IN_FORMAT))
-    stack = task.with_blocks or resolution.stack
-    whole = merged([*stack.layers, Layer(resolution.asked)], reject=stack.reject)
-    text = profile_text(
-        resolution.fields, translation.values, description=task.description, limits=limits, of=whole
-    )
-    return task.finish(text, translation, lost=())
+_LINE_WIDTH = 100
+_PLAIN_WORDS = re.compile(r"[A-Za-z$][\w$/.-]*(?: [\w/.(),;'-]+)*", re.ASCII)
+_YAML_KEYWORDS = frozenset({"true", "false", "null", "yes", "no", "on", "off", "y", "n"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Styling:
-    """What a person wrote in a profile besides its values, for when it is written again."""
+    """This is what a person wrote in a profile besides its values, which a rewrite keeps."""
 
     comments: Mapping[str, list[str]]
-    """The comments of each top-level key. `""` has those that stand above all keys."""
+    """Each top-level key has its comments here, and `""` has those that stand above all keys."""
     files: Mapping[str, str]
-    """For a field whose text stands in a file of its own, that file as the profile names it."""
+    """A field whose text stands in a file of its own has that file here, as it was named."""
 
 
-_NO_STYLING = Styling(comments={}, files={})
+NO_STYLING = Styling(comments={}, files={})
+
+
+def read_styling(document: Table, text: Text, fields: FieldTable) -> Styling:
+    """Collect the comments and the named files of a profile, which was parsed from `text`."""
+    files = {}
+    for key, value in document.items():
+        field = fields.file_keys.get(normal(key))
+        if field is not None and value and not is_false(value):
+            files[field] = str(value)
+    return Styling(comments=_comments_by_key(document, text, fields), files=files)
+
+
+def _comments_by_key(document: Table, text: Text, fields: FieldTable) -> dict[str, list[str]]:
+    """Give each comment to the top-level key that it stands in, or that follows it."""
+    if text.content.lstrip().startswith("{"):  # JSON has no comments.
+        return {}
+    key_on_line = {}
+    for key, (key_span, _) in document.spans.items():
+        name = normal(key)
+        key_on_line[key_span.line] = fields.spellings.get(name) or fields.file_keys.get(name, name)
+    key_lines = sorted(key_on_line)
+    comments: dict[str, list[str]] = {}
+    for line, comment in comments_in(text).items():
+        keys_above = bisect_right(key_lines, line)
+        if keys_above == 0:
+            owner = ""
+        elif text.lines[line - 1].startswith("#") and keys_above < len(key_lines):
+            owner = key_on_line[key_lines[keys_above]]
+        else:
+            owner = key_on_line[key_lines[keys_above - 1]]
+        comments.setdefault(owner, []).append(comment)
+    return comments
+
+
+def export(task: ExportTask) -> Export:
+    """Write a resolution, with its limits and its blocks, as one profile."""
+    translation = task.translate(Tool("a profile", {}))
+    resolution = task.resolution
+    for field in fields_with_mixed_policies(resolution.limits):
+        reason = "its limits become one, which refuses a request that breaks any of them"
+        translation.gaps.append(Gap(field, reason, IN_FORMAT))
+    stack = task.with_blocks or resolution.stack
+    flattened = merged([*stack.layers, Layer(settings=resolution.asked)], reject=stack.reject)
+    text = profile_text(
+        resolution.fields,
+        translation.values,
+        description=task.description,
+        limits=resolution.limits,
+        blocks_from=flattened,
+    )
+    return task.finish(text, translation, lost=())
+
+
+def fields_with_mixed_policies(limits: Iterable[Limit]) -> list[str]:
+    """List the fields that have limits which clamp and which reject. A profile holds only one."""
+    mixed = []
+    for field, on_field in _limits_by_field(limits).items():
+        if len({limit.reject for limit in on_field}) > 1:
+            mixed.append(field)
+    return mixed
+
+
+def changed_values(resolution: Resolution) -> dict[str, Any]:
+    """Return the value of each field that someone set, or that differs from its default."""
+    values = {}
+    for field in resolution.fields.specs:
+        value = resolution.value(field)
+        is_set = resolution.provenance[field].layer != "default"
+        if value is not None and (is_set or value != resolution.fields.defaults[field]):
+            values[field] = value
+    return values
 
 
 def profile_text(
@@ -86,70 +123,94 @@ def profile_text(
     *,
     description: str | None = None,
     limits: Iterable[Limit] = (),
-    comment: str | None = None,
-    extends: str | list[str] | None = None,
-    of: Profile | None = None,
-    styling: Styling = _NO_STYLING,
+    comment: str = "",
+    extends: str | Sequence[str] = (),
+    blocks_from: Profile | None = None,
+    styling: Styling = NO_STYLING,
 ) -> str:
-    """A profile that sets exactly `values`, which are validated, and has the blocks `of` one."""
-    parts = [f"# {printable(line)}".rstrip() + "\n" for line in (comment or "").splitlines()]
-    head = {"version": VERSION, "description": description, "extends": extends}
-    entries = _entries(fields, head, values, tuple(limits), of or Profile(Layer()))
+    """Write a profile that sets exactly `values`, which must be validated already.
+
+    `comment` stands at its top, and it gets the `when` blocks of the profile `blocks_from`.
+    """
+    entries = {"version": _entry("version", VERSION)}
+    entries |= _entries(
+        fields,
+        values,
+        description=description,
+        extends=extends,
+        limits=limits,
+        blocks_from=blocks_from or Profile(layer=Layer()),
+    )
     for field, file in styling.files.items():
         entries[field] = _entry(f"{field}_file", file)
+    heading = [f"# {printable(line)}".rstrip() + "\n" for line in comment.splitlines()]
     for key, lines in styling.comments.items():
         comments = "".join(f"{line}\n" for line in lines)
         if key in entries:
             entries[key] = comments + entries[key]
         else:
-            parts.append(comments)
-    return "".join([*parts, *entries.values()])
+            heading.append(comments)
+    return "".join([*heading, *entries.values()])
 
 
 def _entries(
     fields: FieldTable,
-    head: dict[str, Any],
     values: Mapping[str, Any],
-    limits: tuple[Limit, ...],
-    of: Profile,
+    *,
+    description: str | None,
+    extends: str | Sequence[str],
+    limits: Iterable[Limit],
+    blocks_from: Profile,
 ) -> dict[str, str]:
-    """Write each top-level key with its value."""
-    plain = head | {f: _written(fields, f, values[f]) for f in fields.specs if f in values}
-    plain["notice_unknown_model"] = bool(of.layer.known_models) or None
-    entries = {key: _entry(key, value) for key, value in plain.items() if value is not None}
-    if rules := _rules(fields, limits):
-        lines = [f"  {field}: {_flow(rule)}\n" for field, rule in rules.items()]
-        entries["limits"] = "".join(["limits:\n", *lines])
-    if of.blocks:
-        blocks = [_block(fields, condition, block) for condition, block in of.blocks]
-        entries["when"] = "".join(["when:\n", *blocks])
+    """Write the lines of each key of a profile, or of a block's `then`."""
+    data: dict[str, Any] = {"description": description}
+    if extends:
+        data["extends"] = extends
+    for field in fields.specs:
+        if field in values:
+            data[field] = _yaml_value(fields, field, values[field])
+    if blocks_from.layer.known_models:
+        data["notice_unknown_model"] = True
+    entries = {key: _entry(key, value) for key, value in data.items() if value is not None}
+
+    limit_lines = []
+    for field, on_field in _limits_by_field(limits).items():
+        rules = _yaml_rules(fields, combine(on_field))
+        limit_lines.append(f"  {field}: {_inline(rules)}\n")
+    if limit_lines:
+        entries["limits"] = "limits:\n" + "".join(limit_lines)
+
+    blocks = [_block_text(fields, condition, block) for condition, block in blocks_from.blocks]
+    if blocks:
+        entries["when"] = "when:\n" + "".join(blocks)
     return entries
 
 
-def _block(fields: FieldTable, condition: Condition, block: Profile) -> str:
-    layer = block.layer
-    parents = [parent.value for parent in block.extends]
-    head = {"description": layer.description, "extends": parents or None}
-    values = {field: setting.value for field, setting in layer.settings.items()}
-    body = "".join(_entries(fields, head, values, layer.limits, block).values())
-    start = f"  - if: {_flow(condition.written())}\n    then:"
-    if not body:
+def _block_text(fields: FieldTable, condition: Condition, block: Profile) -> str:
+    entries = _entries(
+        fields,
+        {field: setting.value for field, setting in block.layer.settings.items()},
+        description=block.layer.description,
+        extends=[parent.value for parent in block.extends],
+        limits=block.layer.limits,
+        blocks_from=block,
+    )
+    start = f"  - if: {_inline(condition.written())}\n    then:"
+    if not entries:
         return f"{start} {{}}\n"
-    return f"{start}\n" + textwrap.indent(body, " " * 6, lambda line: line != "\n")
+    body = textwrap.indent("".join(entries.values()), " " * 6, lambda line: line != "\n")
+    return f"{start}\n{body}"
 
 
-def changed_values(resolution: Resolution) -> dict[str, Any]:
-    """Each field that someone set, or that differs from its default."""
-    fields = resolution.fields
-    return {
-        field: value
-        for field in fields.specs
-        if (value := resolution.value(field)) is not None
-        and (value != fields.defaults[field] or resolution.provenance[field].layer != "default")
-    }
+def _limits_by_field(limits: Iterable[Limit]) -> dict[str, list[Limit]]:
+    by_field: dict[str, list[Limit]] = {}
+    for limit in limits:
+        by_field.setdefault(limit.field, []).append(limit)
+    return by_field
 
 
-def _written(fields: FieldTable, field: str, value: Any) -> Any:
+def _yaml_value(fields: FieldTable, field: str, value: Any) -> Any:
+    """Return a field's value as a profile spells it."""
     if fields.specs[field].clearable and value in (None, ()):
         return False
     if field == "model":
@@ -159,44 +220,84 @@ def _written(fields: FieldTable, field: str, value: Any) -> Any:
     return thaw(value)
 
 
-def _rules(fields: FieldTable, limits: tuple[Limit, ...]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for field in dict.fromkeys(limit.field for limit in limits):
-        limit = combine([limit for limit in limits if limit.field == field])
-        rules = {key: rule for key, rule in limit.rules().items() if rule != "clamp"}
-        rules |= {
-            key: _written(fields, field, rules[key]) for key in ("min", "max") if key in rules
-        }
-        if limit.allowed is not None:
-            rules["allowed"] = [_written(fields, field, choice) for choice in limit.allowed]
-        found[field] = "locked" if rules == {"locked": True} else rules
-    return found
+def _yaml_rules(fields: FieldTable, limit: Limit) -> dict[str, Any] | str:
+    """Return a limit in the shortest spelling that a profile has for it."""
+    rules = limit.rules()
+    if not limit.reject:
+        del rules["on_violation"]
+    if rules == {"locked": True}:
+        return "locked"
+    for bound in ("min", "max"):
+        if bound in rules:
+            rules[bound] = _yaml_value(fields, limit.field, rules[bound])
+    if limit.allowed is not None:
+        rules["allowed"] = [_yaml_value(fields, limit.field, choice) for choice in limit.allowed]
+    return rules
 
 
 def _entry(key: str, value: Any) -> str:
-    if isinstance(value, list | dict) and len(line := f"{key}: {_flow(value)}") <= _WIDTH:
+    """Write one key with its value, on one line if it fits."""
+    if not isinstance(value, list | dict):
+        return _dump({key: value}, flow_style=False)
+    line = f"{key}: {_inline(value)}"
+    if len(line) <= _LINE_WIDTH:
         return f"{line}\n"
-    return _dump({key: value}, None if isinstance(value, list | dict) and value else False)
+    if _is_nested(value):
+        return _dump({key: value}, flow_style=None)
+    # A long list of strings reads best with one on each line.
+    return _dump({key: value}, flow_style=False)
 
 
-def _flow(value: Any) -> str:
-    return _dump([value], True).strip()[1:-1]
+def _is_nested(collection: list[Any] | dict[Any, Any]) -> bool:
+    if isinstance(collection, dict):
+        collection = list(collection.values())
+    return any(isinstance(member, list | dict) for member in collection)
 
 
-def _dump(data: Any, flow: bool | None) -> str:
-    if flow is None and not any(isinstance(item, list | dict) for item in _members(data)):
-        flow = False  # A long list of strings reads best with one on each line.
+def _inline(value: Any) -> str:
+    in_brackets = _dump([value], flow_style=True).strip()
+    return in_brackets[1:-1]
+
+
+def _dump(data: Any, *, flow_style: bool | None) -> str:
+    """Write YAML. A `flow_style` of None puts only the innermost collections on one line."""
     text: str = yaml.dump(
         data,
-        Dumper=_Dumper,
-        default_flow_style=flow,
+        Dumper=_ProfileDumper,
+        default_flow_style=flow_style,
         sort_keys=False,
         allow_unicode=True,
         width=math.inf,
     )
-    return text.removesuffix("...\n") if text.endswith("\n...\n") else text
+    if text.endswith("\n...\n"):  # More keys will follow, so the document must not end here.
+        return text.removesuffix("...\n")
+    return text
 
 
-def _members(entry: dict[str, Any]) -> Iterable[Any]:
-    (value,) = entry.values()
-    return value.values() if isinstance(value, dict) else value
+class _ProfileDumper(yaml.SafeDumper):
+    """This dumper writes no aliases, indents lists, and quotes all text but plain words."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", data, _string_style(data))
+
+
+_ProfileDumper.add_representer(str, _ProfileDumper.represent_str)
+
+
+def _string_style(text: str) -> str | None:
+    """Pick the quotes. Only plain words get none, as each field reads bare text in its own way."""
+    if _PLAIN_WORDS.fullmatch(text) and text.lower() not in _YAML_KEYWORDS:
+        return None
+    if ESCAPE.search(text) and "::=" not in text:
+        return '"'  # In single quotes, it would look like an escape that was meant as one.
+    if "\n" in text.strip() and text.replace("\n", "").isprintable():
+        return "|"
+    if text.isprintable() and ('"' in text or "\\" in text):
+        return "'"
+    return '"'

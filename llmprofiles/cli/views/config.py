@@ -1,0 +1,197 @@
+"""Shows a resolution: its values, where they came from, its `when` blocks and its chain."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from llmprofiles.base.errors import Notice, printable, quote
+from llmprofiles.base.origin import Origin
+from llmprofiles.base.variables import PREFIX
+from llmprofiles.cli.output import Cell, paint, print_table, shorten
+from llmprofiles.core.conditions import Condition
+from llmprofiles.core.layer import Layer
+from llmprofiles.core.limits import Limit
+from llmprofiles.core.resolution import Resolution
+from llmprofiles.core.stack import Stack
+from llmprofiles.settings import value_types
+from llmprofiles.settings.chain import chain_text
+from llmprofiles.settings.fields import fields_of
+from llmprofiles.settings.model_ref import ModelRef
+
+_VALUE_WIDTH = 36
+_LAYER_VALUE_WIDTH = 40
+_BLOCK_VALUE_WIDTH = 24
+
+
+def value_text(field: str, value: Any, width: int | None = None) -> str:
+    """Spell a field's value in the short form that tables use, cut to `width` if it is given."""
+    spec = fields_of().specs[field]
+    if value is None:
+        return "unset"
+    if spec.numeric and spec.stage not in (None, "temperature") and spec.is_off(value):
+        return "off"
+    if spec.type is value_types.ORDER and value:
+        text = ";".join(value)
+    elif spec.type is value_types.MODEL:
+        text = ModelRef.of(value).shown
+    elif spec.numeric:
+        text = quote(value).removesuffix(".0")
+    else:
+        text = quote(value)
+    return shorten(text, width or len(text))
+
+
+def print_config(resolution: Resolution, show_all: bool = False) -> None:
+    """Print the table of settings, and then the chain."""
+    rows = config_rows(resolution, show_all)
+    if rows:
+        print_table(rows)
+    else:
+        print(paint("Nothing is set, so the built-in defaults apply; --all lists them.", "dim"))
+    print()
+    print_table([[("chain", "bold"), (chain_text(resolution.config), "")]])
+
+
+def config_rows(resolution: Resolution, show_all: bool = False) -> list[list[Cell]]:
+    """Make a row for each field that is set or limited, or for every field."""
+    limited_fields = {limit.field for limit in resolution.limits}
+    rows = []
+    for field in resolution.fields.specs:
+        provenance = resolution.provenance[field]
+        if provenance.layer != "default":
+            name_style = "bold"
+            source_style = "source"
+        elif show_all or field in limited_fields:
+            name_style = ""
+            source_style = "dim"
+        else:
+            continue
+        row = [
+            (field, name_style),
+            (value_text(field, resolution.value(field), _VALUE_WIDTH), ""),
+            (provenance.source, source_style),
+            ("; ".join(_remarks(resolution, field)), "dim"),
+        ]
+        rows.append(row)
+    return rows
+
+
+def _remarks(resolution: Resolution, field: str) -> list[str]:
+    provenance = resolution.provenance[field]
+    remarks = []
+    if provenance.limited:
+        requested = value_text(field, provenance.limited.requested, _VALUE_WIDTH)
+        remarks.append(f"limited from {requested} ({provenance.limited.origin.short})")
+    elif provenance.shadowed and provenance.shadowed[0].layer != "default":
+        below = provenance.shadowed[0]
+        verb = "replaces"
+        if field == "stop" and provenance.layer == "request" and resolution.config.stop:
+            verb = "adds to"
+        old_value = value_text(field, below.value, _VALUE_WIDTH)
+        remarks.append(f"{verb} {old_value} ({below.origin.short})")
+    if provenance.origin.implied and provenance.origin.span:  # Without a span, the source says so.
+        remarks.append("that tool's default")
+    if not provenance.limited:
+        for limit in _limits_on(field, resolution.limits):
+            remarks.append(f"{limit} ({limit.origin.short})")
+    if provenance.layer != "default" and resolution.effect(field).reason:
+        remarks.append("no effect")
+    return remarks
+
+
+def _limits_on(field: str, limits: Iterable[Limit]) -> list[Limit]:
+    return [limit for limit in limits if limit.field == field]
+
+
+def print_explanation(stack: Stack, resolution: Resolution, field: str) -> None:
+    """Print all that bears on one field. `stack` has every block, also those that do not apply."""
+    value = resolution.value(field)
+    print(f"{paint(field, 'bold')} = {printable(value_text(field, value))}")
+    print(resolution.fields.specs[field].help)
+    print()
+    provenance = resolution.provenance[field]
+    layer_rows = [_layer_row(field, value, provenance.origin, "in use")]
+    for setting in provenance.shadowed:
+        layer_rows.append(_layer_row(field, setting.value, setting.origin, "shadowed"))
+    print_table(layer_rows)
+    print()
+    if block_rows := _block_rows(stack, resolution, field):
+        print_table(block_rows)
+        print()
+    print_table([[(label, "bold"), (text, "")] for label, text in _summary(resolution, field)])
+
+
+def _layer_row(field: str, value: Any, origin: Origin, state: str) -> list[Cell]:
+    return [
+        (origin.layer, ""),
+        (value_text(field, value, _LAYER_VALUE_WIDTH), ""),
+        (origin.source, "source"),
+        (state, "dim"),
+    ]
+
+
+def _summary(resolution: Resolution, field: str) -> list[tuple[str, str]]:
+    """Return the label and the text of each line at the end of an explanation."""
+    lines = []
+    for limit in _limits_on(field, resolution.limits):
+        policy = "rejects" if limit.reject else "clamps"
+        lines.append(("limit", f"{limit} ({limit.origin.source}); {policy} requests"))
+    if not lines:
+        lines.append(("limit", "none"))
+    if limited := resolution.provenance[field].limited:
+        requested = value_text(field, limited.requested)
+        lines.append(("requested", f"{requested}, which breaks the limit of {limited.source}"))
+    effect = resolution.effect(field)
+    if effect.acts:
+        lines.append(("in effect", "yes"))
+    else:
+        lines.append(("in effect", f"no: {effect.reason or 'it is off'}"))
+    lines.append(("chain", chain_text(resolution.config)))
+    flags = [flag for flag, key in resolution.fields.flags.items() if key == field]
+    lines.append(("set with", ", ".join([*flags, PREFIX + field.upper()])))
+    return lines
+
+
+def _block_rows(stack: Stack, resolution: Resolution, field: str) -> list[list[Cell]]:
+    """Make a row for each block that sets or limits a field, which says whether it applies."""
+    applied = resolution.stack.blocks
+    rows = []
+    for block in stack.blocks:
+        layers = [layer for layer in stack.profiles if layer.when == block]
+        content = _block_content(layers, field)
+        if not content:
+            continue
+        state = ("does not apply", "dim")
+        if block in applied:
+            state = ("applies", "bold")
+        source = block[-1].origin.source
+        rows.append([state, (content, ""), (source, "source"), (_if_text(block), "dim")])
+    return rows
+
+
+def _block_content(layers: list[Layer], field: str) -> str:
+    """Spell the value that a block's layers give a field, and their limits on it."""
+    parts = []
+    values = [layer.settings[field].value for layer in layers if field in layer.settings]
+    if values:
+        parts.append(value_text(field, values[-1], _BLOCK_VALUE_WIDTH))
+    for layer in layers:
+        parts += [str(limit) for limit in _limits_on(field, layer.limits)]
+    return ", ".join(parts)
+
+
+def _if_text(conditions: Iterable[Condition]) -> str:
+    return "if " + " and ".join(map(str, conditions))
+
+
+def applied_blocks_notices(stack: Stack, resolution: Resolution, subject: str) -> list[Notice]:
+    """Say which of the `when` blocks in `stack` apply to `subject`, if it has any."""
+    if not stack.blocks:
+        return []
+    applied = [block[-1] for block in resolution.stack.blocks]
+    details = "; ".join(f"{condition.origin.short}, if {condition}" for condition in applied)
+    message = f"{subject} takes {len(applied)} of {len(stack.blocks)} when blocks"
+    if applied:
+        message += f": {details}"
+    else:
+        message += "; --model and --reasoning pick them"
+    return [Notice(kind="info", field=None, message=printable(message), code="blocks_applied")]

@@ -1,0 +1,354 @@
+"""Finds errors, and settings that have no effect, in profiles and the files around them."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
+from llmprofiles.base.origin import Origin, Span
+from llmprofiles.base.variables import PREFIX
+from llmprofiles.core.blocks import NO_MODEL
+from llmprofiles.core.conditions import Condition, last_part, may_hold_together, possible_modes
+from llmprofiles.core.fold import origins_in
+from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.limits import combine
+from llmprofiles.core.stack import Stack
+from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.constraints import dead_references
+from llmprofiles.parsing.json_file import load_json
+from llmprofiles.parsing.text import read_file, shown_path
+from llmprofiles.resolver import Resolver
+from llmprofiles.settings.fields import fields_of
+from llmprofiles.sources import detection
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.other_programs import is_our_servers
+from llmprofiles.sources.profiles import profile_layers
+from llmprofiles.sources.search import SUFFIXES, split_address
+from llmprofiles.tools.common.file_names import WORTH_CHECKING
+
+Severity = Literal["error", "warning", "note"]
+FileKind = Literal["grammar", "json_schema", "env", "server", "presets"]
+
+CHECK_ARGUMENT = Origin("cli", "check")
+"""This is the origin of the name of a file that is being checked."""
+
+_OUR_SUFFIXES = (*SUFFIXES, ".gbnf")
+_SCHEMA_KEYS = frozenset(
+    {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "$defs"}
+)
+_HINT_FOR_KIND = {
+    "unset": "give it a value, or remove it",
+    "no_effect": "remove it",
+    "conflict": "keep one of them",
+    "unsupported": "remove it, or turn it off",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LintFinding:
+    """This is one thing that is wrong with a file, or worth knowing about it."""
+
+    severity: Severity
+    problem: Problem
+    """It holds the place, the message and the hint, as they are shown."""
+    notice: Notice | None = None
+    """A warning or a note was made from this notice. An error has none."""
+
+    @property
+    def kind(self) -> str:
+        if self.notice is None:
+            return "invalid"
+        return self.notice.kind
+
+    @property
+    def code(self) -> str | None:
+        if self.notice is None:
+            return self.problem.code
+        return self.notice.code
+
+
+def files_to_lint(reference: str) -> list[str]:
+    """List the files under a folder that may hold settings. Anything else stands for itself."""
+    if not os.path.isdir(reference):
+        return [reference]
+    files = []
+    unreadable: list[OSError] = []
+    for folder, subfolders, names in os.walk(reference, onerror=unreadable.append):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        for name in sorted(names):
+            is_known = name.lower().endswith(_OUR_SUFFIXES) or WORTH_CHECKING.fullmatch(name)
+            if is_known and not name.startswith("."):
+                files.append(os.path.normpath(os.path.join(folder, name)))
+    # A folder that cannot be listed is included, so that reading it reports why.
+    return files + [error.filename for error in unreadable]
+
+
+def nothing_to_lint(folder: str) -> LintFinding:
+    """Make the error for a folder without any file to check, as that must not pass."""
+    problem = Problem(
+        message=f"{folder} holds nothing to check",
+        hint="name the files themselves",
+        code="nothing_to_check",
+    )
+    return LintFinding(severity="error", problem=problem)
+
+
+def file_kind(path: Path) -> FileKind:
+    """Tell what a file is checked as. Profiles count as presets."""
+    name = path.name.lower()
+    if name.endswith(".gbnf"):
+        return "grammar"
+    if name.endswith(".schema.json") or (name.endswith(".json") and _holds_a_schema(path)):
+        return "json_schema"
+    if name.endswith(".env") or name.startswith(".env."):
+        return "env"
+    if name.endswith(SUFFIXES) and _configures_a_server(path):
+        return "server"
+    return "presets"
+
+
+def lint_file(reference: str, kind: FileKind) -> Iterator[LintFinding]:
+    """Check a grammar, a JSON Schema, an env file, or each preset that `reference` holds.
+
+    Only the server can read a server's file, so `lint_server` takes what it has read.
+    """
+    path = Path(reference)
+    if kind in ("grammar", "json_schema"):
+        return _lint_stack(path, partial(_constraint_stack, f"{kind}_file", reference))
+    if kind == "env":
+        return _lint_stack(path, partial(_env_file_stack, path))
+    return _lint_presets(reference)
+
+
+def lint_server(
+    path: Path, layers: Iterable[Layer], notices: Iterable[Notice]
+) -> Iterator[LintFinding]:
+    """Check the layers and the notices that a server's file was loaded to."""
+    yield from _dead_references(layers, path)
+    for notice in notices:
+        if notice.code == NO_MODEL:
+            continue
+        severity: Severity = "warning"
+        if notice.kind in ("info", "limited"):
+            severity = "note"
+        problem = _with_place(notice.as_problem(), path)
+        yield LintFinding(severity=severity, problem=problem, notice=notice)
+
+
+def load_errors(error: ConfigError, path: Path) -> Iterator[LintFinding]:
+    """Turn each problem that kept a file from loading into a finding."""
+    for problem in error.problems:
+        yield LintFinding(severity="error", problem=_with_place(problem, path))
+
+
+def without_repeats(findings: Iterable[LintFinding]) -> list[LintFinding]:
+    """Keep one of each finding. Files that share a parent or a grammar repeat its faults."""
+    distinct = {(finding.severity, str(finding.problem)): finding for finding in findings}
+    return list(distinct.values())
+
+
+def _holds_a_schema(path: Path) -> bool:
+    try:
+        document = load_json(read_file(path))
+    except ConfigError:
+        return False
+    if not isinstance(document, dict):
+        return False
+    sets_a_field = any(key in fields_of().specs for key in document)
+    return not sets_a_field and not _SCHEMA_KEYS.isdisjoint(document)
+
+
+def _configures_a_server(path: Path) -> bool:
+    try:
+        source = detection.open_source(path, fields_of())
+        return is_our_servers(source.document, source.fields) and not detection.detect(source)
+    except ConfigError:
+        return False
+
+
+def _constraint_stack(key: str, file: str) -> Stack:
+    builder = LayerBuilder(fields_of())
+    builder.set(key, file, CHECK_ARGUMENT)
+    return _single_layer_stack(builder.build)
+
+
+def _env_file_stack(path: Path) -> Stack:
+    # The process's variables may fill in ${NAME}, but its own settings are not under test.
+    foreign = {
+        name: value for name, value in os.environ.items() if not name.upper().startswith(PREFIX)
+    }
+    return Stack(fields=fields_of(), env=tuple(Environment(foreign, path).layers()))
+
+
+def _profile_stack(reference: str) -> Stack:
+    if os.path.isfile(reference):
+        # A file of that name beats a profile of that name, which --profile would prefer.
+        reference = os.path.join(".", reference)
+    search = Environment().search()
+    layers = profile_layers([Setting(reference, CHECK_ARGUMENT)], search, fields_of())
+    return Stack(fields=fields_of(), profiles=tuple(layers))
+
+
+def _single_layer_stack(read_layer: Callable[[], Layer]) -> Stack:
+    return Stack(fields=fields_of(), profiles=(read_layer(),))
+
+
+def _lint_presets(reference: str) -> Iterator[LintFinding]:
+    path = Path(reference)
+    layer_readers: list[Callable[[], Layer]] = []
+    try:
+        address = split_address(reference)
+        path = Path(address.name)
+        if address.section is None and os.path.isfile(path):
+            # To name each preset in turn would parse the file each time.
+            source = detection.open_source(path, fields_of())
+            layer_readers += detection.several_presets(source, address.format).values()
+    except ConfigError:
+        pass  # Reading it as one preset reports the fault.
+    if not layer_readers:
+        yield from _lint_stack(path, partial(_profile_stack, reference))
+    for read_layer in layer_readers:
+        yield from _lint_stack(path, partial(_single_layer_stack, read_layer))
+
+
+def _lint_stack(path: Path, load: Callable[[], Stack]) -> Iterator[LintFinding]:
+    try:
+        stack = load()
+        resolver = Resolver(stack)
+    except ConfigError as error:
+        yield from load_errors(error, path)
+        return
+    yield from _dead_blocks(resolver, path)
+    yield from _dead_references(stack.layers, path)
+
+    notices: list[Notice] = []
+    for resolution in resolver.cases():
+        notices += [notice for notice in resolution.notices if notice.code != NO_MODEL]
+    own_origins = origins_in(_own_layers(stack))
+    for notice in dict.fromkeys(notices):
+        if notice.kind == "no_effect" and notice.origin not in own_origins:
+            yield _inherited_finding(notice, path)
+        else:
+            yield _notice_finding(notice, path)
+
+
+def _notice_finding(notice: Notice, path: Path) -> LintFinding:
+    with_hint = notice._replace(hint=notice.hint or _HINT_FOR_KIND.get(notice.kind))
+    problem = _with_place(with_hint.as_problem(), path)
+    if notice.kind == "info":
+        return LintFinding(severity="note", problem=problem, notice=notice)
+    return LintFinding(severity="warning", problem=problem, notice=notice)
+
+
+def _inherited_finding(notice: Notice, path: Path) -> LintFinding:
+    """Note an inherited value that the profile makes idle. It is worth knowing, but is no slip."""
+    problem = _notice_finding(notice, path).problem
+    problem = problem._replace(message=f"in {shown_path(path)}, {problem.message}", hint=None)
+    return LintFinding(severity="note", problem=problem, notice=notice)
+
+
+def _own_layers(stack: Stack) -> Iterator[Layer]:
+    """Yield the checked file's layer, which is the last outside any block, and its blocks'."""
+    own = stack.only().layers[-2]  # The flags' layer, which is empty, is on top of it.
+    yield own
+    for layer in stack.profiles:
+        if layer.when and layer.files[:1] == own.files[:1]:
+            yield layer
+
+
+def _dead_blocks(resolver: Resolver, path: Path) -> Iterator[LintFinding]:
+    """Find the outermost `when` blocks that no model and no mode can make apply."""
+    dead: list[tuple[Condition, ...]] = []
+    for block in resolver.stack.blocks:
+        if any(block[: len(outer)] == outer for outer in dead):
+            continue
+        reason = _why_block_is_dead(block, resolver)
+        if reason is None:
+            continue
+        dead.append(block)
+        notice = Notice(
+            kind="no_effect",
+            field=None,
+            message=f"this block can never apply: {reason}",
+            origin=block[-1].origin,
+            hint="correct its if, or remove it",
+            code="dead_block",
+        )
+        problem = Problem(message=notice.message, origin=notice.origin, hint=notice.hint)
+        yield LintFinding(severity="warning", problem=_with_place(problem, path), notice=notice)
+
+
+def _why_block_is_dead(block: tuple[Condition, ...], resolver: Resolver) -> str | None:
+    patterns = block[-1].model
+    if patterns and all("/" in pattern for pattern in patterns):
+        return "a pattern is matched against the last path part of a name, which has no /"
+    if not may_hold_together(block):
+        return "its conditions, with those of any block around it, rule each other out"
+
+    around = resolver.assuming([condition for condition in block if not condition.reasoning])
+    if mode_limits := around.limits_by_field.get("reasoning"):
+        limit = combine(mode_limits)
+        if not any(limit.admits(mode, around.config.reasoning) for mode in possible_modes(block)):
+            if limit.locked and _a_block_sets_the_mode(resolver.stack):
+                return None
+            return limit.stated
+
+    origin = around.origin("model")
+    model = last_part(around.shown("model"))
+    if origin.chosen and not all(condition.fits_model(model) for condition in block):
+        return f"the model is {quote(model)} ({origin.short})"
+    return None
+
+
+def _a_block_sets_the_mode(stack: Stack) -> bool:
+    return any(layer.when and "reasoning" in layer.settings for layer in stack.profiles)
+
+
+def _dead_references(layers: Iterable[Layer], path: Path) -> Iterator[LintFinding]:
+    """Find each `$ref` for which an engine would refuse a schema that is set or allowed."""
+    for layer in layers:
+        for schema in _schemas_in(layer):
+            for reference in dead_references(schema.value or {}):
+                problem = Problem(
+                    message=f"the $ref {quote(reference)} leads to no schema within json_schema",
+                    origin=_origin_of_reference(reference, layer) or schema.origin,
+                    field="json_schema",
+                    hint="correct it, or put what it names under $defs",
+                    code="dead_ref",
+                )
+                yield LintFinding(severity="error", problem=_with_place(problem, path))
+
+
+def _schemas_in(layer: Layer) -> Iterator[Setting]:
+    if "json_schema" in layer.settings:
+        yield layer.settings["json_schema"]
+    for limit in layer.limits:
+        if limit.field == "json_schema" and limit.allowed:
+            for schema in limit.allowed:
+                yield Setting(schema, limit.origin)
+
+
+def _origin_of_reference(reference: str, layer: Layer) -> Origin | None:
+    """Search the layer's files for the place where a `$ref` is written."""
+    pattern = rf"""\$ref["']?\s*:\s*["']?({re.escape(reference)})(?=["'\s,}}]|$)"""
+    for file in layer.files:
+        try:
+            text = read_file(file)
+        except ConfigError:
+            continue
+        if match := re.search(pattern, text.content):
+            return Origin.at(text.span_at(match.start(1), match.end(1)))
+    return None
+
+
+def _with_place(problem: Problem, path: Path) -> Problem:
+    """Put a fault of a whole file at its start, so that editors and CI can link to it."""
+    if problem.origin is not None and problem.origin.span:
+        return problem
+    if not os.path.isfile(path):
+        return problem._replace(origin=None)
+    return problem._replace(origin=Origin.at(Span(file=shown_path(path), line=1)))

@@ -350,7 +350,7 @@ def _unquoted(text: str) -> str:
 
 @contextmanager
 def _on_interrupt(stop: Callable[[], None]) -> Iterator[None]:
-    """Call `stop` on Ctrl-C. An exception in mid-step could leave the model's cache half written."""
+    """Call `stop` on Ctrl-C, as an exception could leave the model's cache half written."""
     if not sys.stdin.isatty():  # From a pipe, Ctrl-C ends the whole run.
         yield
         return

@@ -74,22 +74,23 @@ def _lint(file: str) -> Iterable[LintFinding]:
 def _lint_server_file(path: Path) -> Iterable[LintFinding]:
     """Load a server's file as `serve` would. The server's code is slow to import."""
     from llmprofiles.cli.serve import missing_package
-    from llmprofiles.server.load_setup import Given, load_setup
+    from llmprofiles.server.config_file import ServeArguments, load_config
 
+    arguments = ServeArguments(config=Setting(str(path), lint.CHECK_ARGUMENT), file_only=True)
     try:
-        setup = load_setup(Given(config=Setting(str(path), lint.CHECK_ARGUMENT), alone=True))
-        notices = list(setup.notices)
+        config = load_config(arguments)
+        notices = list(config.notices)
         if missing_package():
             message = "without the [serve] extra, its limits are not checked against each other"
             notices.append(Notice(kind="info", field=None, message=message, code="missing_extra"))
         else:
-            from llmprofiles.server.dry_start import dry_router
+            from llmprofiles.server.check import dry_router
 
-            for served in dry_router(setup):
+            for served in dry_router(config):
                 notices += served.resolver.resolve().notices
     except ConfigError as error:
         return lint.load_errors(error, path)
-    return lint.lint_server(path, setup.layers, notices)
+    return lint.lint_server(path, config.layers, notices)
 
 
 def _count(number: int, noun: str) -> str:

@@ -1,3 +1,3 @@
 """SHIM"""
 
-from llmprofiles.cli.views.config import config_rows as config_rows  # noqa  # SHIM
+from llmprofiles.cli.views.config import config_rows as config_rows  # SHIM

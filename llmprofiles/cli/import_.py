@@ -58,7 +58,9 @@ def import_(
         address = _file_address(file, file_format)
         if key_env:
             problem = Problem(
-                message="--key-env is for a server's URL", hint="leave it out", code="needs_option"
+                message="--key-env is for a server's URL",
+                hint="leave it out",
+                code="conflicting_options",
             )
             raise ConfigError(problem)
         source = _open_file(address.name)

@@ -34,7 +34,7 @@ class Inputs:
     assumed_model: str | None = None
     """Blocks go by this model if nobody names one."""
 
-    def _replace(self, **changes: Any) -> Self:  # Goes when its callers use dataclasses.replace.
+    def _replace(self, **changes: Any) -> Self:  # SHIM: use dataclasses.replace
         return replace(self, **changes)
 
     def environment(self) -> Environment:

@@ -1,3 +1,3 @@
 """SHIM"""
 
-from llmprofiles.cli.output import named_notices as named_notices  # noqa  # SHIM
+from llmprofiles.cli.output import named_notices as named_notices  # SHIM

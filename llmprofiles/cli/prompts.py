@@ -229,6 +229,6 @@ def _check_messages(messages: Any, raw: bool) -> None:
             message="messages need the chat template",
             origin=origin,
             hint='drop --raw, or send "prompt"',
-            code="conflicting_options",
+            code="raw_messages",
         )
         raise ConfigError(problem)

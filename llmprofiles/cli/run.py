@@ -19,7 +19,6 @@ from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_json, print_notices
 from llmprofiles.cli.prompts import PromptInput, prompt_options
 from llmprofiles.cli.views.generation import print_preview, print_stream, text_output_notices
-from llmprofiles.engine.receipt import MAX_BYTES, read_receipt
 from llmprofiles.parsing.text import read_argument
 
 
@@ -118,6 +117,8 @@ def preview(inputs: Inputs, prompt: PromptInput, top: int, steps: int, output_fo
 )
 def replay(file: str, model: str | None, n_threads: int | None) -> None:
     """Repeat a run from its receipt, or say what differs."""
+    from llmprofiles.engine.receipt import MAX_BYTES, read_receipt  # It is slow to import.
+
     text = read_argument(file, "receipt", limit=MAX_BYTES)
     receipt = read_receipt(text)
     try:

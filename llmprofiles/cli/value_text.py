@@ -1,3 +1,3 @@
 """SHIM"""
 
-from llmprofiles.cli.views.config import value_text as value_text  # noqa  # SHIM
+from llmprofiles.cli.views.config import value_text as value_text  # SHIM

@@ -1,3 +1,3 @@
 """SHIM"""
 
-from llmprofiles.cli.commands import is_stdout as is_stdout  # noqa  # SHIM
+from llmprofiles.cli.commands import is_stdout as is_stdout  # SHIM

@@ -44,6 +44,7 @@ def test_a_warning_fails_only_under_strict(llmprof, write):
 
 def test_json_holds_everything_that_the_text_does(llmprof, write):
     write("bot.yaml", "samplers: [top_k]\nmin_p: 0.2\n")
+    (notice,) = llmprof("resolve", "-p", "bot.yaml").notices
     assert json.loads(llmprof("check", "--format", "json", "--strict", "bot.yaml").stdout) == {
         "passed": False,
         "errors": 0,
@@ -53,7 +54,7 @@ def test_json_holds_everything_that_the_text_does(llmprof, write):
             {
                 "severity": "warning",
                 "kind": "no_effect",
-                "code": None,
+                "code": notice.code,
                 "file": "bot.yaml",
                 "line": 2,
                 "column": 8,
@@ -147,3 +148,12 @@ def test_the_pre_commit_hook_runs_on_profiles_and_grammars_alone(llmprof, write)
     program, *args = shlex.split(hook["entry"])
     write(names[0], "top_k: many")
     assert (program, llmprof(*args, names[0]).exit_code) == ("llmprof", 2)
+
+
+@pytest.mark.parametrize("output_format", ["text", "json"])
+def test_each_finding_has_its_code(llmprof, write, output_format):
+    write("a.yaml", "top_p: 7")
+    write("b.yaml", "when: [{if: {model: acme/*}, then: {}}]")
+    result = llmprof("check", "a.yaml", "b.yaml", "--format", output_format)
+    assert result.codes == ["invalid", "dead_block"]
+    assert [problem.field for problem in result.problems] == ["top_p"]

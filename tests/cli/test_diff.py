@@ -56,3 +56,14 @@ def test_the_faults_of_both_sides_come_together(llmprof, write):
     assert result.exit_code == 2
     assert "a.yaml:1:8" in result.stderr
     assert 'error: no profile is called "precize"; did you mean "precise"?' in result.stderr
+
+
+def test_a_limit_shows_its_policy_also_in_a_block(llmprof, write):
+    write("wide.yaml", "limits: {top_k: {max: 100, on_violation: reject}}")
+    write("a.yaml", "extends: wide\nwhen: [{if: {model: big}, then: {limits: {top_k: {max: 50}}}}]")
+    write("b.yaml", "")
+    rows = [" ".join(row.split()) for row in llmprof("diff", "a.yaml", "b.yaml").stdout.split("\n")]
+    assert rows[1:3] == [
+        "top_k limit at most 100, rejects none",
+        'top_k limit at most 50; at most 100, rejects none if model is "big"',
+    ]

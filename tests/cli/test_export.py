@@ -13,7 +13,7 @@ def test_the_output_is_not_replaced_without_force(llmprof, write):
     path = write("out.yaml", "mine")
     refused = llmprof("export", "--to", "profile", "--temp", 0.5, "-o", path.name)
     assert (refused.exit_code, path.read_text()) == (2, "mine")
-    assert "--force" in refused.stderr
+    assert refused.codes == ["file_exists"]
     forced = llmprof("export", "--to", "profile", "--temp", 0.5, "-o", path.name, "--force")
     assert (forced.stdout, path.read_text()) == ("", "version: 1\ntemperature: 0.5\n")
 
@@ -28,6 +28,8 @@ def test_strict_writes_nothing_and_names_every_loss(llmprof, folder):
     flags = ["--dry-multiplier", 1, "--lock", "seed"]
     result = llmprof("export", "--to", "ollama", "--strict", "-o", "Modelfile", *flags)
     assert (result.exit_code, os.listdir(folder)) == (2, [])
+    assert set(result.codes) == {"setting_lost"}
+    assert {"dry_multiplier", "seed"} <= {problem.field for problem in result.problems}
     assert "error: dry_multiplier 1.0 (--dry-multiplier) does not carry over" in result.stderr
     assert "error: the limit on seed (locked, --lock)" in result.stderr
 
@@ -36,7 +38,8 @@ def test_strict_also_counts_what_was_lost_on_the_way_in(llmprof, write):
     write("wild.yaml", "top_a: 0.5\ntemperature: 0.7\n")
     assert llmprof("export", "--to", "profile", "-p", "wild.yaml").exit_code == 0
     result = llmprof("export", "--to", "profile", "-p", "wild.yaml", "--strict")
-    assert (result.exit_code, "top_a" in result.stderr) == (2, True)
+    assert (result.exit_code, result.codes) == (2, ["setting_lost"])
+    assert result.problems[0].field == "top_a"
 
 
 @pytest.mark.parametrize("target", TARGETS)

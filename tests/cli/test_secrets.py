@@ -34,8 +34,8 @@ def test_an_error_and_its_excerpt_hold_no_secret(llmprof, write, name, text):
 def test_a_repeated_option_is_reported_without_its_values(llmprof):
     keys = ("--api-key", "planted", "--api-key=planted-too")
     result = llmprof("serve", *keys, "--upstream", "a b", "--upstream", "ftp://b")
-    for flag in ("--api-key", "--upstream"):
-        assert f"notice: {flag} is given 2 times, and the last wins" in result.stderr
+    repeats = [notice for notice in result.notices if notice.code == "repeated_option"]
+    assert [notice.message.split()[0] for notice in repeats] == ["--api-key", "--upstream"]
     assert "planted" not in result.stderr
 
 

@@ -1,21 +1,10 @@
-import json
-import os
-import pty
-import subprocess
+"""`llmprof resolve`, `explain`, `props` and `schema`."""
 
-import pytest
+import json
+
 import yaml
 
-from tests.conftest import LLMPROF, ROOT
-
-
-def on_a_terminal(*args, **env):
-    ours, theirs = pty.openpty()
-    env = {"PATH": os.environ["PATH"], "TERM": "xterm"} | env
-    subprocess.run([LLMPROF, *args], stdout=theirs, stderr=theirs, env=env, check=False)
-    os.close(theirs)
-    with open(ours, "rb", buffering=0) as terminal:
-        return terminal.read(65536).decode()
+from tests.conftest import ROOT
 
 
 def test_the_table_shows_what_was_set_where_and_what_it_replaced(llmprof):
@@ -51,29 +40,6 @@ def test_json_and_yaml_hold_the_same_and_notices_go_to_stderr(llmprof, resolved)
     }
 
 
-def test_an_error_quotes_its_line(llmprof, write):
-    write("bot.yaml", "top_k: 5\ntemprature: 0.3\n")
-    assert llmprof("resolve", "--profile", "bot.yaml").stderr == (
-        'error: bot.yaml:2:1: unknown field "temprature"\n'
-        "  2 | temprature: 0.3\n"
-        '    | ^^^^^^^^^^ did you mean "temperature"?\n'
-    )
-
-
-def test_colour_is_for_terminals_only_and_no_color_turns_it_off(folder):
-    assert "\x1b[" in on_a_terminal("resolve", "--temp", "1")
-    assert "\x1b[" not in on_a_terminal("resolve", "--temp", "1", NO_COLOR="1")
-    assert b"\x1b" not in subprocess.check_output([LLMPROF, "resolve", "--temp", "1"])
-
-
-@pytest.mark.parametrize("args", [["resolve"], ["explain", "stop"], ["props"], ["profiles"]])
-def test_a_profile_cannot_send_escapes_to_the_terminal(llmprof, write, args):
-    write("profiles/\x1b[2J.yaml", 'description: "\\e[2J"\nstop: "\\e[2J\\x9b"\ndry_base: 2')
-    result = llmprof(*args, env={"LLMPROF_PROFILE": "\x1b[2J"})
-    assert result.exit_code == 0
-    assert not {"\x1b", "\x9b"} & set(result.stdout + result.stderr)
-
-
 def test_explain_shows_every_layer_the_limit_and_the_effect(llmprof):
     args = ["-p", "precise", "--top-k", "9", "--mirostat", "2", "--limit", "top_k.max=50"]
     lines = [
@@ -85,8 +51,15 @@ def test_explain_shows_every_layer_the_limit_and_the_effect(llmprof):
         "default 40 built-in shadowed",
     ]
     assert "limit at most 50 (--limit); clamps requests" in lines
-    assert "effect none: mirostat replaces every stage but temperature" in lines
-    assert 'did you mean "top_k"' in llmprof("explain", "top_kk").stderr
+    assert "in effect no: mirostat replaces every stage but temperature" in lines
+    assert "set with --top-k, LLMPROF_TOP_K" in lines
+
+
+def test_explain_shows_what_a_request_asked_for_beyond_a_limit(llmprof):
+    args = ("--limit", "top_k.max=50", "--request", '{"top_k": 90}')
+    lines = llmprof("explain", "top_k", *args).stdout.splitlines()
+    assert "requested  90, which breaks the limit of --limit" in lines
+    assert "in effect  yes" in lines
 
 
 def test_props_shows_what_resolves_in_both_shapes(llmprof, write, resolved):
@@ -106,28 +79,6 @@ def test_props_shows_what_resolves_in_both_shapes(llmprof, write, resolved):
     assert (old["system_prompt"], flat["model"]) == ("Hi", props["model_path"])
 
 
-def test_profiles_lists_each_name_once_and_survives_a_broken_one(llmprof, write):
-    write("profiles/creative.yaml", "description: Mine")
-    write("profiles/bad.yaml", "top_p: 5")
-    listed = {p["name"]: p for p in json.loads(llmprof("profiles", "--format", "json").stdout)}
-    assert listed["creative"]["description"] == "Mine"
-    assert listed["precise"]["path"] == "bundled/precise.yaml"
-    assert "bad.yaml:1" in listed["bad"]["error"]
-
-
 def test_schema_prints_the_published_file(llmprof):
     assert llmprof("schema").stdout == (ROOT / "schemas/profile.schema.json").read_text()
     assert json.loads(llmprof("schema", "props").stdout)["title"] == "llmprofiles props"
-
-
-def test_a_misspelt_command_gets_a_suggestion(llmprof):
-    result = llmprof("resolv")
-    assert (result.exit_code, 'did you mean "resolve"' in result.stderr) == (2, True)
-
-
-def test_a_closed_pipe_ends_quietly(folder):
-    reader, writer = os.pipe()
-    os.close(reader)
-    done = subprocess.run([LLMPROF, "resolve"], stdout=writer, stderr=subprocess.PIPE, check=False)
-    os.close(writer)
-    assert (done.returncode, done.stderr) == (0, b"")

@@ -41,14 +41,16 @@ def test_strict_makes_a_loss_an_error_and_writes_nothing(llmprof, write, folder)
     write("t.yaml", LOSSY)
     result = llmprof("import", "t.yaml", "--strict", "-o", "p.yaml")
     assert (result.exit_code, result.stdout) == (2, "")
-    assert "t.yaml:2:1: top_a" in result.stderr
+    (problem,) = result.problems
+    assert (problem.code, problem.field) == ("setting_lost", "top_a")
+    assert problem.origin.place == "t.yaml:2:1"
     assert not (folder / "p.yaml").exists()
 
 
 def test_a_file_is_only_replaced_with_force(llmprof, write):
     write("Modelfile", MODELFILE)
     target = write("p.yaml", "mine")
-    assert "--force" in llmprof("import", "Modelfile", "-o", target).stderr
+    assert llmprof("import", "Modelfile", "-o", target).codes == ["file_exists"]
     assert target.read_text() == "mine"
     assert llmprof("import", "Modelfile", "-o", target, "--force").exit_code == 0
     assert "temperature: 0.2" in target.read_text()
@@ -69,10 +71,22 @@ def test_a_profile_of_our_own_passes_through_whole_with_a_notice(llmprof, write)
     write("p.yaml", "extends: precise\ntop_k: 3\nlimits: {top_k: {max: 9}}\n")
     result = llmprof("import", "p.yaml")
     assert "extends: [precise]\ntop_k: 3\nlimits:\n  top_k: {max: 9}\n" in result.stdout
-    assert "--from textgen" in result.stderr
+    assert "already_a_profile" in result.codes
 
 
 def test_a_files_text_cannot_add_lines_to_the_profile(llmprof, resolved, write):
     write("g.json", '{"transformers_version": "4", "x\\nseed: 5\\u2028top_k: 1\\u001b": 1}')
     assert llmprof("import", "g.json", "-o", "p.yaml").exit_code == 0
     assert [resolved("-p", "p.yaml")["sampling"][field] for field in ("seed", "top_k")] == [-1, 50]
+
+
+def test_an_imported_profile_names_the_same_files_from_its_new_folder(
+    llmprof, write, resolved, folder
+):
+    write("team/base.yaml", "top_k: 3")
+    write("team/bot.yaml", "extends: [precise, base]\nmodel: ./m.gguf")
+    write("out/base.yaml", "top_k: 9")
+    assert llmprof("import", "team/bot.yaml", "-o", "out/bot.yaml").exit_code == 0
+    found = resolved("-p", "out/bot.yaml")
+    assert found["sampling"]["top_k"] == 3
+    assert found["runtime"]["model"] == str(folder / "team/m.gguf")

@@ -34,13 +34,22 @@ def test_limits_bind_set_and_mistakes_keep_the_chat(chat):
     result = chat(lines, "--limit", "temperature.max=1", "-n", 4)
     assert result.stdout.startswith('temperature 1\nn_predict 4\nstop ["a b"]\n')
     assert result.stdout.endswith("draw\ntemperature 0.8\n")
-    assert (result.stderr.count("breaks a limit"), result.stderr.count("error:")) == (2, 5)
+    limited = [notice.field for notice in result.notices if notice.kind == "limited"]
+    assert limited == ["temperature", "n_predict"]
+    assert [problem.code for problem in result.problems] == [
+        "invalid",
+        "fixed_at_load",
+        "unknown_field",
+        "unknown_command",
+        "nothing_to_retry",
+    ]
 
 
 def test_a_full_context_says_what_to_do(chat):
     result = chat(
         ["/set ignore_eos true", "Hi", "More", "/clear", "/set ignore_eos", say("A"), "Hi"]
     )
+    assert {"context_full", "too_large"} <= set(result.codes)
     assert "the context is full, so the text is cut short; use /clear" in result.stderr
     assert "no longer fits the context of 128 tokens; use /clear" in result.stderr
     assert result.stdout.endswith("\nA\n")
@@ -75,5 +84,17 @@ def test_a_bad_byte_costs_only_its_line(llmprof, model):
     flags = ("-m", model, "-t", 1, "-c", 128, "--request", '{"prompt": "Hi"}')
     result = llmprof("chat", *flags, input=b"/set seed 1\n\xff!\n/set seed 2\n")
     assert result.stdout == "seed 1\nseed 2\n"
-    assert "<stdin>:2" in result.stderr
-    assert "prompt is ignored" in result.stderr
+    assert result.problems[0].origin.source == "<stdin>:2"
+    assert "prompt_ignored" in result.codes
+
+
+def test_each_mistake_in_a_command_says_what_to_do(chat):
+    result = chat(["/shw", "/retry", "/set", "/set temprature 1", "/set n_ctx 9", "/save a b"])
+    assert [str(problem) for problem in result.problems] == [
+        'there is no command "/shw"; did you mean "/show"?',
+        "there is no reply to generate again; send a message first",
+        "/set needs a field; write /set temperature 0.5",
+        'unknown field "temprature"; did you mean "temperature"?',
+        "n_ctx is fixed for a whole chat; start the chat with --n-ctx",
+        "/save needs one name; write /save my-profile",
+    ]

@@ -14,18 +14,8 @@ def saved(folder):
 
 
 def test_it_keeps_the_parent_and_only_what_changed(llmprof, saved, resolved):
-    flags = (
-        "-p",
-        "creative",
-        "--temp",
-        0.9,
-        "--min-p",
-        0.08,
-        "--limit",
-        "top_k.max=9",
-        "--top-k",
-        5,
-    )
+    flags = ("-p", "creative", "--temp", 0.9, "--min-p", 0.08, "--top-k", 5)
+    flags += ("--limit", "top_k.max=9")
     result = llmprof("save", "mine", *flags, env={"LLMPROF_SEED": "1"})
     assert saved("mine") == {
         "version": 1,
@@ -34,7 +24,7 @@ def test_it_keeps_the_parent_and_only_what_changed(llmprof, saved, resolved):
         "top_k": 5,
         "limits": {"top_k": {"max": 9}},
     }
-    assert "LLMPROF_SEED is not saved" in result.stderr
+    assert ("not_saved", "seed") in [(notice.code, notice.field) for notice in result.notices]
     assert resolved("-p", "mine")["sampling"] == resolved(*flags)["sampling"]
 
 
@@ -42,7 +32,7 @@ def test_it_replaces_a_file_only_by_force_and_can_build_on_it(llmprof, saved):
     llmprof("save", "code", "-p", "code", "--top-k", 5, "--description", "Mine")
     again = ("save", "code", "-p", "code", "--seed", 1)
     result = llmprof(*again)
-    assert (result.exit_code, "--force" in result.stderr) == (2, True)
+    assert (result.exit_code, result.codes) == (2, ["file_exists"])
     assert llmprof(*again, "--force").exit_code == 0
     assert saved("code") == {
         "version": 1,
@@ -56,7 +46,7 @@ def test_it_replaces_a_file_only_by_force_and_can_build_on_it(llmprof, saved):
 def test_it_makes_no_cycle(llmprof):
     llmprof("save", "a", "--top-k", 5)
     llmprof("save", "b", "-p", "a")
-    assert "cannot extend it in turn" in llmprof("save", "a", "-p", "b", "--force").stderr
+    assert llmprof("save", "a", "-p", "b", "--force").codes == ["extends_cycle"]
 
 
 def test_it_works_from_another_folder(llmprof, write, folder, resolved, monkeypatch):
@@ -68,7 +58,7 @@ def test_it_works_from_another_folder(llmprof, write, folder, resolved, monkeypa
     assert (found["sampling"]["top_k"], found["sampling"]["seed"]) == (3, 4)
     assert found["runtime"]["model"] == str(folder / "a.gguf")
     monkeypatch.chdir(folder)
-    assert "finds profiles/near.yaml first" in llmprof("save", "near", "--seed", 1).stderr
+    assert llmprof("save", "near", "--seed", 1).codes == ["hidden_profile"]
 
 
 @pytest.mark.parametrize(
@@ -91,4 +81,13 @@ def test_a_flag_takes_the_place_of_what_the_file_had(llmprof, saved, resolved):
     flags = ("-j", "{}", "--limit", "top_k.max=90", "--no-model-defaults")
     result = llmprof("save", "a", "-p", "a", "--force", *flags)
     assert saved("a") == {"version": 1, "json_schema": {}, "limits": {"top_k": {"max": 90}}}
-    assert "--no-model-defaults is not saved" in result.stderr
+    assert "not_saved" in result.codes
+
+
+def test_profiles_lists_each_name_once_and_survives_a_broken_one(llmprof, write):
+    write("profiles/creative.yaml", "description: Mine")
+    write("profiles/bad.yaml", "top_p: 5")
+    listed = {p["name"]: p for p in json.loads(llmprof("profiles", "--format", "json").stdout)}
+    assert listed["creative"]["description"] == "Mine"
+    assert listed["precise"]["path"] == "bundled/precise.yaml"
+    assert "bad.yaml:1" in listed["bad"]["error"]

@@ -106,6 +106,7 @@ def test_our_own_servers_limits_are_compared(diff, llmprof, write):
     assert list(diff("a.yaml", "props.json")["limits"]) == ["top_k"]
 
 
+@pytest.mark.peer
 def test_a_real_server_differs_only_in_what_it_shows_and_runs(diff, write, model):
     write("same.yaml", f"temperature: 0.3\nmodel: {model}\nstop: END\nn_predict: 5")
     write("other.yaml", "temperature: 0.3\nmodel: other.gguf\nn_ctx: 512\nsamplers: [temperature]")

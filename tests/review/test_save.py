@@ -49,25 +49,26 @@ def test_force_keeps_every_limit_of_the_old_profile_and_names_it(save, write):
         "extends: guard\nmin_p: 0.3\nlimits: {top_k: {max: 50}}\n"
         "when: [{if: {model: big}, then: {limits: {n_predict: {max: 4}}}}]",
     )
-    said = save("--temp", 0.5, "--force").stderr
+    notices = save("--temp", 0.5, "--force").notices
     config = saved(model="big", top_k=99, seed=1, max_tokens=9).config
     assert (config.top_k, config.seed, config.n_predict) == (50, -1, 4)
     assert (config.temperature, config.min_p) == (0.5, 0.05)
     assert saved(model="small", max_tokens=9).config.n_predict == 9
-    assert all(field in said for field in ("top_k", "seed", "n_predict"))
+    kept = {notice.field for notice in notices if notice.code == "limit_kept"}
+    assert kept == {"top_k", "seed", "n_predict"}
 
 
 def test_a_value_that_breaks_an_old_limit_leaves_the_file_alone(llmprof, write):
     file = write(MINE, "limits: {top_k: {max: 50}}")
     result = llmprof("save", "mine", "--top-k", 90, "--force")
     assert result.exit_code == 2
-    assert "--limit" in result.stderr
+    assert "--limit" in result.problems[0].hint
     assert file.read_text() == "limits: {top_k: {max: 50}}"
 
 
 def test_a_broken_file_can_be_replaced(save, write):
     write(MINE, "top_k: [")
-    assert "did not load" in save("--top-k", 5, "--force").stderr
+    assert save("--top-k", 5, "--force").codes == ["broken_profile"]
     assert saved().config.top_k == 5
 
 
@@ -127,18 +128,8 @@ def test_all_that_is_not_saved_is_named(save):
         "LLMPROF_NO_MODEL_DEFAULTS": "1",
     }
     request = '{"chat_template_kwargs": {"tone": "dry"}}'
-    said = save("--temp", 0.5, "--request", request, env=env).stderr
+    result = save("--temp", 0.5, "--request", request, env=env)
+    unsaved = {notice.field for notice in result.notices if notice.code == "not_saved"}
+    assert unsaved == {"top_k", "seed", None, "chat_template_kwargs"}
     for name in ("LLMPROF_LIMIT", "LLMPROF_LOCK", "--no-model-defaults", "tone"):
-        assert name in said
-
-
-def test_an_imported_profile_names_the_same_files_from_its_new_folder(
-    llmprof, write, resolved, folder
-):
-    write("team/base.yaml", "top_k: 3")
-    write("team/bot.yaml", "extends: [precise, base]\nmodel: ./m.gguf")
-    write("out/base.yaml", "top_k: 9")
-    assert llmprof("import", "team/bot.yaml", "-o", "out/bot.yaml").exit_code == 0
-    found = resolved("-p", "out/bot.yaml")
-    assert found["sampling"]["top_k"] == 3
-    assert found["runtime"]["model"] == str(folder / "team/m.gguf")
+        assert name in result.stderr

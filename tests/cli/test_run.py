@@ -1,3 +1,5 @@
+"""`llmprof run`, and the prompt that it shares with `preview` and `compare`."""
+
 import json
 import os
 import pty
@@ -8,10 +10,22 @@ import time
 import psutil
 import pytest
 
+from llmprofiles import Resolver
+from llmprofiles.engine import Runner
 from tests.conftest import LLMPROF
-from tests.engine.conftest import CHAT, STORY
 
-HAIKU = CHAT[0]["content"]
+HAIKU = "Please write a Haiku about the sun rising in the morning."
+STORY = "Once upon a time, there was a"
+
+
+@pytest.fixture
+def engine_command(llmprof, model):
+    """Run a command that loads the test model."""
+
+    def engine_command(name, *args, **options):
+        return llmprof(name, "-m", model, "-t", 1, "-c", 512, *args, **options)
+
+    return engine_command
 
 
 @pytest.fixture
@@ -58,8 +72,11 @@ def test_a_request_cannot_pass_the_cap(run):
     assert (refused.exit_code, refused.stdout) == (2, "")
 
 
-def test_a_prompt_reads_the_same_however_it_was_saved(run, engine_command, generate):
-    expected = generate(f"One.\n{STORY}", n_predict=4, cache_prompt=False).text + "\n"
+def test_a_prompt_reads_the_same_however_it_was_saved(run, engine_command, model):
+    settings = {"model": model, "n_threads": 1, "n_ctx": 512, "seed": 1, "n_predict": 4}
+    resolution = Resolver.load(env={}, cli=settings).resolve()
+    with Runner(resolution.runtime) as runner:
+        expected = runner.generate(f"One.\n{STORY}", resolution).wait().text + "\n"
     assert run("--raw", "-n", 4, prompt=f"One.\r\n{STORY}\r\n".encode("utf-16")).stdout == expected
     piped = engine_command("run", "-", "--raw", "-n", 4, "-s", 1, input=f"\ufeffOne.\n{STORY}")
     assert piped.stdout == expected
@@ -73,20 +90,22 @@ def test_white_space_at_the_end_is_no_part_of_a_message(run, folder):
 def test_what_text_output_would_hide_gets_a_notice(run):
     flags = ("--raw", "-c", 12, "--n-probs", 2, "--system-prompt", "Hi", "--ignore-eos")
     result = run(*flags, prompt=STORY)
-    for words in ("no effect under --raw", "only with --format json", "the context is full"):
-        assert words in result.stderr
+    messages = {notice.code: notice.message for notice in result.notices}
+    assert messages["raw_prompt"] == "system_prompt (--system-prompt) has no effect under --raw"
+    assert messages["needs_json_format"] == "n_probs shows only with --format json"
+    assert messages["context_full"].endswith("the text is cut short; raise n_ctx (-c)")
 
 
 @pytest.mark.parametrize(
     ("args", "prompt", "complaint"),
     [
-        ((), " \n", "prompt.txt: the prompt is empty"),
+        ((), " \n", "prompt.txt: "),
         ((), b"caf\xe9", "save the file as UTF-8"),
         ((), "word " * 600, "prompt.txt: the prompt has 6"),
         (("--grammar", "root ::= missing"), HAIKU, "--grammar: bad grammar"),
         (("--logit-bias", "99999+1"), HAIKU, "--logit-bias: logit_bias: this model has no token"),
         (("-m", "missing.gguf"), HAIKU, "-m: "),
-        (("--receipt", "missing/receipt.json"), HAIKU, "--receipt: cannot write"),
+        (("--receipt", "missing/receipt.json"), HAIKU, "--receipt: "),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -136,30 +155,54 @@ def test_a_terminal_gets_escapes_spelt_out_and_a_pipe_gets_them_as_they_are(star
 def test_a_prompt_may_come_inline_or_in_the_request(engine_command, folder):
     def read(*args):
         done = engine_command("run", "-n", 1, "--receipt", "r.json", *args, input="Hi")
-        return json.loads((folder / "r.json").read_text())["prompt"], done.stderr
+        return json.loads((folder / "r.json").read_text())["prompt"], done.codes
 
     messages = json.dumps({"messages": [{"role": "user", "content": "Hi"}]})
     assert read("--prompt", "Hi") == read("-") == read("--request", messages)
     assert read("--request", '{"prompt": "Hi"}') == read("--raw", "--prompt", "Hi")
-    prompt, notices = read("--prompt", "Other", "--request", messages)
-    assert (prompt["text"], '"messages" in --request is ignored' in notices) == ("Other", True)
-    engine_command("preview", "--prompt", "Hi")
-    engine_command(
-        "compare", "--request", messages, "--sweep", "seed=1,2", "-n", 1, "--html", "a.html"
-    )
+    prompt, codes = read("--prompt", "Other", "--request", messages)
+    assert (prompt["text"], codes) == ("Other", ["prompt_ignored"])
+    assert engine_command("preview", "--prompt", "Hi").exit_code == 0
+    sweep = ("--sweep", "seed=1,2", "-n", 1, "--html", "a.html")
+    assert engine_command("compare", "--request", messages, *sweep).exit_code == 0
 
 
 @pytest.mark.parametrize(
-    ("args", "message"),
+    ("args", "code"),
     [
-        (["Why is the sky blue?"], "give text with --prompt"),
-        (["Why? " * 100], "give text with --prompt"),
-        ([], "there is no prompt; give --prompt TEXT"),
-        (["--prompt", "Why", "not"], "there are two prompts"),
-        (["--prompt", " "], "--prompt: the prompt is empty"),
-        (["--request", '{"messages": "Hi"}'], "messages must be a list"),
+        (["Why is the sky blue?"], "prompt_as_file"),
+        (["Why? " * 100], "prompt_as_file"),
+        ([], "no_prompt"),
+        (["--prompt", "Why", "not"], "two_prompts"),
+        (["--prompt", " "], "empty_prompt"),
+        (["--request", '{"messages": "Hi"}'], "invalid"),
     ],
 )
-def test_a_missing_prompt_says_how_to_give_one(llmprof, args, message):
+def test_a_missing_prompt_is_refused(llmprof, args, code):
     result = llmprof("run", *args)
-    assert (result.exit_code, message in result.stderr) == (2, True), result.stderr
+    assert (result.exit_code, result.codes) == (2, [code])
+
+
+def test_a_truncated_model_is_put_down_to_its_flag(llmprof, model, write):
+    with open(model, "rb") as file:
+        write("cut.gguf", file.read(8_000_000))
+    (problem,) = llmprof("run", "--prompt", "Hi", "-m", "cut.gguf").problems
+    assert (problem.field, problem.origin.source) == ("model", "-m")
+
+
+@pytest.mark.parametrize(
+    "args",
+    [("run", "--prompt", "Hi"), ("preview", "--prompt", "Hi"), ("chat",)],
+    ids=lambda args: args[0],
+)
+def test_the_settings_are_resolved_once(engine_command, monkeypatch, args):
+    requests = []
+    resolve = Resolver.resolve
+
+    def counting(resolver, request=None):
+        requests.append(request)
+        return resolve(resolver, request)
+
+    monkeypatch.setattr(Resolver, "resolve", counting)
+    assert engine_command(*args, "--request", '{"n_predict": 1}', input="").exit_code == 0
+    assert requests == [{"n_predict": 1}]

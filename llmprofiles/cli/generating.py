@@ -10,7 +10,7 @@ from llmprofiles.cli.commands import check_writable as check_writable  # SHIM
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.prompts import PromptInput
-from llmprofiles.cli.views.generation import escape_controls as harmless  # noqa: F401  # SHIM
+from llmprofiles.cli.views.generation import escape_controls  # SHIM
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.models.fetch import fetch_model
 from llmprofiles.models.store import find_model
@@ -20,6 +20,8 @@ from llmprofiles.settings.model_ref import ModelRef
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Runner
+
+harmless = escape_controls  # SHIM
 
 
 @contextmanager
@@ -63,7 +65,9 @@ def load_model(resolution: Resolution) -> "Runner":
 
 def resolve_all(variants: dict[str, Inputs], request: Any) -> dict[str, Resolution]:
     """Resolve several configs that run on one model, and fetch that model."""
-    resolutions = {name: inputs.resolver().resolve(request) for name, inputs in variants.items()}
+    resolutions: dict[str, Resolution] = {}
+    for name, inputs in variants.items():
+        resolutions[name] = inputs.resolver().resolve(request)
     check_one_model(list(resolutions.values()))
     _require_engine()
     first = next(iter(resolutions.values()))

@@ -1,3 +1,5 @@
 """SHIM"""
 
-from llmprofiles.cli.commands import LlmprofCommand as NoticingCommand  # noqa  # SHIM
+from llmprofiles.cli.commands import LlmprofCommand as NoticingCommand  # SHIM
+
+__all__ = ["NoticingCommand"]  # SHIM

@@ -1,4 +1,4 @@
-"""Whether `llmprof audit` tells the truth about real servers.
+"""This measures whether `llmprof audit` tells the truth about real servers.
 
 python benchmarks/audit.py [rows] [gateway] [trials] [noise]
 """
@@ -12,89 +12,136 @@ from _report import finish, verdict
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # For the tests' servers.
 
-from llmprofiles.audit.first_token import ERROR_RATE
 from llmprofiles.audit.run import audit
-from llmprofiles.cli.audit_view import print_report
+from llmprofiles.audit.sampling_probes import ERROR_RATE
+from llmprofiles.cli.views.audit import print_report
 from llmprofiles.models.fetch import fetch_model
 from llmprofiles.upstream.client import BlockingClient
-from tests.audit import real_servers as real
-from tests.audit.toy_server import Toy
+from tests.audit.dropped_keys import DROPPABLE, false_verdicts, random_names, verdicts
+from tests.audit.real_servers import (
+    KNOWN_FIELDS,
+    KNOWN_IGNORED,
+    dropping_proxy,
+    ignored_in_silence,
+    real_llama,
+    real_ollama,
+    unexpected_verdicts,
+)
+from tests.audit.toy_server import ToyServer
 from tests.conftest import TEST_MODEL
 from tests.server.servers import serve
 
-TRIALS = 20
+PROXY_TRIALS = 20
+NOISE_TRIALS = 40
+FALSE_TEMPERATURE_ON = {"llama.cpp": set(), "ollama": {"chat", "responses"}}
 
 
 def rows(urls):
+    """Compare the verdicts on each route of each server with what is known."""
     for kind, url in urls.items():
         print(f"What {kind} honours")
         report = audit(BlockingClient(url))
         print_report(report, None, all_evidence=False)
-        found = report.to_dict()
-        for route in (route for server, route in real.IGNORES if server == kind):
-            wrong = real.off_the_row(kind, route, found["routes"][route])
-            right = f"{len(real.MEASURED) - len(wrong)} of {len(real.MEASURED)} verdicts"
-            verdict(f"{kind}, {route}", f"{right} {wrong or ''}", not wrong, "as it is known")
-        false = {c.route for c in report.claims if c.field == "temperature" and c.holds is False}
-        known = {"chat", "responses"} if kind == "ollama" else set()
-        figure = " and ".join(sorted(false)) or "no route"
-        verdict("its stated temperature is false on", figure, false == known, "as it is known")
+        routes = report.to_dict()["routes"]
+        for route in KNOWN_IGNORED[kind]:
+            wrong = unexpected_verdicts(kind, route, routes[route])
+            figure = f"{len(KNOWN_FIELDS) - len(wrong)} of {len(KNOWN_FIELDS)} verdicts"
+            verdict(f"{kind}, {route}", with_faults(figure, wrong), not wrong, "as it is known")
+
+        false_on = set()
+        for claim in report.claims:
+            if claim.field == "temperature" and claim.holds is False:
+                false_on.add(claim.route)
+        figure = " and ".join(sorted(false_on)) or "no route"
+        is_right = false_on == FALSE_TEMPERATURE_ON[kind]
+        verdict("its stated temperature is false on", figure, is_right, "as it is known")
 
 
 def gateway(urls):
+    """Check that our gateway ignores nothing in silence, and states no false default."""
     print("Behind llmprof serve")
     for kind, url in urls.items():
         with serve("--upstream", url, "--upstream-kind", kind) as server:
-            report = audit(BlockingClient(server.url)).to_dict()
-        for route, findings in report["routes"].items():
-            counts = Counter(finding["verdict"] for finding in findings.values())
-            silent = real.unreported(findings)
-            false = [c for c in report["claims"] if c["route"] == route and c["holds"] is False]
-            figure = ", ".join(f"{n} {name}" for name, n in counts.items())
-            figure += f" {silent + false or ''}"
-            verdict(f"{kind}, {route}", figure, not silent + false, "none ignored in silence")
+            report = audit(BlockingClient(server.url))
+        for route, results in report.to_dict()["routes"].items():
+            faults = ignored_in_silence(results)
+            for claim in report.claims:
+                if claim.route == route and claim.holds is False:
+                    faults.append(claim)
+            counts = Counter(result["verdict"] for result in results.values())
+            figure = with_faults(in_words(counts), faults)
+            verdict(f"{kind}, {route}", figure, not faults, "none ignored in silence")
 
 
 def trials(urls):
+    """Count the false verdicts on llama-server, where a proxy drops keys."""
     print("Behind a proxy that drops a random set of keys")
-    counts, wrong, replies = Counter(), 0, {}
-    for seed in range(TRIALS):
-        dropped = real.random_names(seed)
-        with real.dropping(dropped, urls["llama.cpp"], replies) as url:
-            findings = audit(BlockingClient(url), ["chat"]).to_dict()["routes"]["chat"]
-        found, mistakes = real.verdicts(findings), real.mistakes(dropped, findings)
-        counts.update(found[name] for name in real.KEY_OF)
-        wrong += len(mistakes)
-        open_ = sum(found[name] == "inconclusive" for name in real.KEY_OF)
-        verdict(f"seed {seed}", f"{len(dropped)} dropped, {open_} inconclusive {mistakes or ''}")
-    figure = f"{wrong} of " + ", ".join(f"{n} {name}" for name, n in counts.items())
+    totals = Counter()
+    wrong_count = 0
+    replies = {}
+    for seed in range(PROXY_TRIALS):
+        dropped = random_names(seed)
+        with dropping_proxy(dropped, urls["llama.cpp"], replies) as url:
+            results = audit_chat(url)
+        counts = count_verdicts(results)
+        wrong = false_verdicts(dropped, results)
+        totals += counts
+        wrong_count += len(wrong)
+        figure = f"{len(dropped)} dropped, {counts['inconclusive']} inconclusive"
+        verdict(f"seed {seed}", with_faults(figure, wrong))
     verdict("requests that reached the server", str(len(replies)))
-    verdict("false verdicts", figure, not wrong, "none")
+    verdict("false verdicts", f"{wrong_count} of {in_words(totals)}", wrong_count == 0, "none")
 
 
 def noise(urls):
+    """Count the false verdicts on a toy model that rounds differently each time."""
     print("The same on a toy model, with noise in its logits")
     for level in (0.01, 0.02, 0.05, 0.1, 0.3):
-        decided = wrong = 0
-        for seed in range(2 * TRIALS):
-            dropped = real.random_names(seed)
-            with Toy(dropped, noise=level, seed=seed).running() as url:
-                findings = audit(BlockingClient(url), ["chat"]).to_dict()["routes"]["chat"]
-            decided += sum(real.verdicts(findings)[n] != "inconclusive" for n in real.KEY_OF)
-            wrong += len(real.mistakes(dropped, findings))
-        figure = f"{wrong} false of {decided} decided, of {2 * TRIALS * len(real.KEY_OF)}"
-        verdict(f"deviation {level}", figure, wrong <= ERROR_RATE * decided, "at most 1%")
+        totals = Counter()
+        wrong_count = 0
+        for seed in range(NOISE_TRIALS):
+            dropped = random_names(seed)
+            with ToyServer(dropped, noise=level, seed=seed).running() as url:
+                results = audit_chat(url)
+            totals += count_verdicts(results)
+            wrong_count += len(false_verdicts(dropped, results))
+        decided = totals.total() - totals["inconclusive"]
+        figure = f"{wrong_count} false of {decided} decided, of {totals.total()}"
+        verdict(f"deviation {level}", figure, wrong_count <= ERROR_RATE * decided, "at most 1%")
+
+
+def audit_chat(url):
+    """Return the JSON of an audit of a server's chat route."""
+    report = audit(BlockingClient(url), ["chat"])
+    return report.to_dict()["routes"]["chat"]
+
+
+def count_verdicts(results):
+    """Count the verdicts on the keys that a trial may drop."""
+    verdict_of = verdicts(results)
+    return Counter(verdict_of[name] for name in DROPPABLE)
+
+
+def in_words(counts):
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def with_faults(figure, faults):
+    if faults:
+        return f"{figure} {faults}"
+    return figure
 
 
 def main():
-    model, parts = fetch_model(TEST_MODEL), (rows, gateway, trials, noise)
+    model = fetch_model(TEST_MODEL)
+    chosen = sys.argv[1:]
     with (
         tempfile.TemporaryDirectory() as folder,
-        real.real_llama(model) as llama,
-        real.real_ollama(model, Path(folder)) as ollama,
+        real_llama(model) as llama,
+        real_ollama(model, Path(folder)) as ollama,
     ):
-        for part in parts:
-            if part.__name__ in sys.argv or len(sys.argv) == 1:
+        for part in (rows, gateway, trials, noise):
+            if not chosen or part.__name__ in chosen:
                 part({"llama.cpp": llama, "ollama": ollama})
     finish()
 

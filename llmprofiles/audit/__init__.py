@@ -1,1 +1,4 @@
-"""Finds out from outside which settings a server honours. `run.py` shows the whole course."""
+"""The audit finds out from outside which settings a server honours.
+
+Start with `run.py`, which shows the whole course of an audit.
+"""

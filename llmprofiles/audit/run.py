@@ -1,28 +1,57 @@
-"""The course of an audit."""
+"""An audit identifies the server, and then runs every probe on each of its routes."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
-from llmprofiles.audit import claims, token_cap
-from llmprofiles.audit.apis import APIS
-from llmprofiles.audit.findings import PROBED, Claim, Finding, Report, Undecided
-from llmprofiles.audit.first_token import FirstTokens
-from llmprofiles.audit.forcing import Forcing
-from llmprofiles.audit.greedy import Comparisons, Greedy, Unsteady, find_greedy
-from llmprofiles.audit.route import Route
-from llmprofiles.audit.server import Server
+from llmprofiles.audit.apis import APIS, Values
+from llmprofiles.audit.output_probes import ForcingProbes, TokenCapProbe
+from llmprofiles.audit.report import (
+    PENALTY_FIELDS,
+    PROBED_FIELDS,
+    TRUNCATION_FIELDS,
+    AuditReport,
+    ProbeResult,
+    ProbeStopped,
+    StatedDefault,
+    inconclusive,
+    run_probe,
+)
+from llmprofiles.audit.sampling_probes import (
+    FINAL_CONTROL_REQUESTS,
+    FirstTokenProbes,
+    ReferenceReply,
+    UnsteadyReplies,
+    WholeReplyProbes,
+    find_greedy,
+)
+from llmprofiles.audit.server import AuditedRoute, AuditedServer, identify
 from llmprofiles.base.errors import EngineError
+from llmprofiles.settings.fields import fields_of
 from llmprofiles.upstream.client import BlockingClient
 
-MOST_PER_ROUTE = 60
-_LAST_CONTROL = 2
+MAX_REQUESTS_PER_ROUTE = 60
 
-Outcome = tuple[dict[str, Finding], list[Claim]]
+_DEFAULT_HOLDS = {"honoured": True, "ignored": False, "refused": None, "inconclusive": None}
 
 
-def most_requests(apis: Sequence[str], limit: int | None) -> int:
-    return min(MOST_PER_ROUTE * len(apis), limit or MOST_PER_ROUTE * len(apis))
+@dataclass(frozen=True, kw_only=True)
+class _RouteResults:
+    """This is what the probes found on one route."""
+
+    fields: dict[str, ProbeResult]
+    """These say whether a field is honoured when a request sets it."""
+    defaults: dict[str, ProbeResult]
+    """These say whether a stated default is honoured when a request does not."""
+
+
+def request_limit(apis: Sequence[str], max_requests: int | None) -> int:
+    """Return the most requests that an audit of these APIs will send."""
+    limit = MAX_REQUESTS_PER_ROUTE * len(apis)
+    if max_requests is None:
+        return limit
+    return min(limit, max_requests)
 
 
 def audit(
@@ -31,70 +60,143 @@ def audit(
     *,
     model: str | None = None,
     key: str | None = None,
-    limit: int | None = None,
+    max_requests: int | None = None,
     unprobed: Collection[str] = (),
-    progress: Callable[[str, int], None] = lambda path, sent: None,
-) -> Report:
-    """`unprobed` fields are listed as inconclusive. Raises if no API answers."""
-    most, path = most_requests(apis, limit), ""
-    server: Server = Server(client, key, most, lambda: progress(path, server.sent))
-    identity = server.identify(model)
-    routes, claimed, skipped = {}, [], {}
-    for place, name in enumerate(apis):
-        route, path = Route(server, identity, APIS[name]), APIS[name].path
-        share = math.ceil((most - server.sent) / (len(apis) - place))
-        server.most = server.sent + min(share, MOST_PER_ROUTE)
+    on_route: Callable[[str], None] | None = None,
+    on_request: Callable[[], None] | None = None,
+) -> AuditReport:
+    """Audit a server on each of `apis`, and raise `EngineError` if none of them answers.
+
+    `key` is the client's key, for an API that wants it in a header of its own. The `unprobed`
+    fields are listed as inconclusive. `on_route` gets each route's path as its turn comes, and
+    `on_request` is called after each request.
+    """
+    server = AuditedServer(client, limit=request_limit(apis, max_requests), on_request=on_request)
+    identity = identify(server, model)
+    defaults = _testable_defaults(identity.defaults)
+
+    routes = {}
+    claims = []
+    skipped = {}
+    for position, name in enumerate(apis):
+        api = APIS[name](model=identity.model, key=key, tool=identity.tool)
+        route = AuditedRoute(server, api)
+        if on_route is not None:
+            on_route(api.path)
+        fair_share = math.ceil(server.requests_left / (len(apis) - position))
         try:
-            findings, its_claims = _audit_route(route)
-        except Undecided as undecided:
-            skipped[name] = undecided.finding.evidence
+            with server.limited_to(min(fair_share, MAX_REQUESTS_PER_ROUTE)):
+                results = _audit_route(route, defaults)
+        except ProbeStopped as stopped:
+            skipped[name] = stopped.result.evidence
             continue
-        no_probe = Finding("inconclusive", "there is no probe for this field")
-        routes[name] = {
-            field: findings.get(field, no_probe)._replace(reported=route.reported.get(field))
-            for field in (*PROBED, *unprobed)
-        }
-        claimed += its_claims
+        routes[name] = _reported_fields(route, results, unprobed)
+        claims.extend(_stated_defaults(name, defaults, results))
+
     if not routes:
-        reasons = "".join(f"\n  {APIS[name].path}: {why}" for name, why in skipped.items())
-        raise EngineError(f"{client.url} generated nothing; check the URL and --model{reasons}")
-    return Report(client.url, identity.kind, identity.model, routes, claimed, skipped, server.sent)
-
-
-def _audit_route(route: Route) -> Outcome:
-    tried, is_short = token_cap.open_route(route)
-    if not is_short:
-        why = "no token cap holds here, so nothing more was sent"
-        found = dict.fromkeys(PROBED, Finding("inconclusive", why))
-        found["n_predict"] = token_cap.judge(route, tried, {})
-        return found, claims.untested(route, why)
-    greedy = find_greedy(route)
-    if not route.plain:  # It takes none of the settings that make a reply greedy.
-        with suppress(Undecided):
-            route.plain.append(route.ask({}))
-    compared = _compare(route, greedy) if greedy else None
-    values, text = greedy or ({}, "")
-    # A schema or the thinking switch may change the prompt, and with it the rounding.
-    found = {"n_predict": token_cap.judge(route, tried, values, text)}
-    found |= Forcing(route, values).run()
-    findings, claimed = compared or (
-        FirstTokens(route).run(),
-        claims.untested(route, "greedy replies do not repeat"),
+        lines = [f"{client.url} generated nothing; check the URL and --model"]
+        for name, reason in skipped.items():
+            lines.append(f"  {APIS[name].path}: {reason}")
+        raise EngineError("\n".join(lines), code="nothing_generated")
+    return AuditReport(
+        url=client.url,
+        kind=identity.kind,
+        model=identity.model,
+        routes=routes,
+        claims=claims,
+        skipped=skipped,
+        requests=server.requests_sent,
     )
-    return found | findings, claimed
 
 
-def _compare(route: Route, greedy: Greedy) -> Outcome | None:
-    """None unless the greedy reply is still the same at the end."""
-    comparisons = Comparisons(route, greedy)
+def _audit_route(route: AuditedRoute, defaults: Values) -> _RouteResults:
+    """Run every probe on one route. If the route answers nothing, raise `ProbeStopped`."""
+    cap_probe = TokenCapProbe(route)
+    if not cap_probe.find_cap():
+        untested = inconclusive("no token cap holds here, so nothing more was sent")
+        fields = dict.fromkeys(PROBED_FIELDS, untested)
+        fields["n_predict"] = cap_probe.run({})
+        return _RouteResults(fields=fields, defaults=dict.fromkeys(defaults, untested))
+
+    greedy = find_greedy(route)
+    if not route.plain_replies:  # The server accepts none of the settings that make a reply greedy.
+        with suppress(ProbeStopped):
+            route.plain_replies.append(route.generate({}))
+
+    # Replies are compared first: a schema or the thinking switch may change the prompt, and with it
+    # the rounding.
+    compared = None
+    baseline = ReferenceReply(values={}, text="")
+    if greedy is not None:
+        compared = _compare_whole_replies(route, greedy, defaults)
+        baseline = greedy
+
+    fields = {"n_predict": cap_probe.run(baseline.values, baseline.text)}
+    fields |= ForcingProbes(route, baseline.values).run()
+    if compared is None:
+        compared = _compare_first_tokens(route, defaults)
+    return _RouteResults(fields=fields | compared.fields, defaults=compared.defaults)
+
+
+def _compare_whole_replies(
+    route: AuditedRoute, greedy: ReferenceReply, defaults: Values
+) -> _RouteResults | None:
+    """Test the sampling fields and the defaults. Return None unless the greedy text is steady."""
+    probes = WholeReplyProbes(route, greedy)
+    server = route.server
+    default_results = {}
     try:
-        route.server.most -= _LAST_CONTROL
-        try:
-            findings = comparisons.run()
-            claimed = claims.tested(comparisons, findings)
-        finally:
-            route.server.most += _LAST_CONTROL
-        comparisons.check_again()
-    except (Unsteady, Undecided):
+        with server.limited_to(server.requests_left - FINAL_CONTROL_REQUESTS):
+            fields = probes.run()
+            for field, value in defaults.items():
+                default_results[field] = run_probe(probes.check_default, field, value, fields)
+        probes.check_steady()
+    except (UnsteadyReplies, ProbeStopped):
         return None
-    return findings, claimed
+    return _RouteResults(fields=fields, defaults=default_results)
+
+
+def _compare_first_tokens(route: AuditedRoute, defaults: Values) -> _RouteResults:
+    """Test the sampling fields where whole replies cannot be compared, nor defaults tested."""
+    untested = inconclusive("greedy replies do not repeat")
+    return _RouteResults(
+        fields=FirstTokenProbes(route).run(), defaults=dict.fromkeys(defaults, untested)
+    )
+
+
+def _testable_defaults(stated: Values) -> Values:
+    """Return the defaults that shape a reply, without a stage that is off there and by default."""
+    table = fields_of()
+    defaults = {}
+    for field in ("temperature", *TRUNCATION_FIELDS, *PENALTY_FIELDS):
+        if field not in stated:
+            continue
+        is_off_as_usual = stated[field] == table.defaults[field] == table.off_value(field)
+        if not is_off_as_usual:
+            defaults[field] = stated[field]
+    return defaults
+
+
+def _reported_fields(
+    route: AuditedRoute, results: _RouteResults, unprobed: Collection[str]
+) -> dict[str, ProbeResult]:
+    """Return a route's results in the report's order, each with the server's notice about it."""
+    no_probe = inconclusive("there is no probe for this field")
+    fields = {}
+    for field in (*PROBED_FIELDS, *unprobed):
+        result = results.fields.get(field, no_probe)
+        fields[field] = replace(result, reported=route.notices.get(field))
+    return fields
+
+
+def _stated_defaults(route: str, defaults: Values, results: _RouteResults) -> list[StatedDefault]:
+    return [
+        StatedDefault(
+            route=route,
+            field=field,
+            claimed=defaults[field],
+            holds=_DEFAULT_HOLDS[result.verdict],
+            evidence=result.evidence,
+        )
+        for field, result in results.defaults.items()
+    ]

@@ -1,32 +1,37 @@
-"""`llmprof audit`"""
+"""`llmprof audit` finds out which settings a server honours."""
 
 import sys
-from collections.abc import Iterator
+from functools import partial
 
 import click
 
-from llmprofiles.audit.apis import APIS, CAP_KEYS, root_url
-from llmprofiles.audit.findings import PROBED
-from llmprofiles.audit.run import MOST_PER_ROUTE, audit, most_requests
-from llmprofiles.base.errors import ConfigError, Error, Notice, Problem, did_you_mean, quote
+from llmprofiles.audit.apis import APIS, CAP_KEYS
+from llmprofiles.audit.report import PROBED_FIELDS, AuditReport
+from llmprofiles.audit.run import MAX_REQUESTS_PER_ROUTE, audit, request_limit
+from llmprofiles.base.errors import ConfigError, EngineError, Notice, Problem, did_you_mean, quote
 from llmprofiles.base.origin import Origin
-from llmprofiles.cli.audit_view import Progress, print_report
+from llmprofiles.base.progress import announce, progress_bar
+from llmprofiles.base.url import URL
+from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.commands import format_option
 from llmprofiles.cli.completion import profile_names
 from llmprofiles.cli.output import print_json, print_notices
 from llmprofiles.cli.repeats import NoticingCommand
 from llmprofiles.cli.server_key import key_env_option, key_place, read_key
+from llmprofiles.cli.views.audit import print_report, show_route
 from llmprofiles.core.layer import Setting
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.profiles import profile_layers
-from llmprofiles.upstream.client import BlockingClient
+from llmprofiles.upstream.client import BlockingClient, server_root
 
 
 @click.command("audit", cls=NoticingCommand)
 @click.argument("url")
-@click.option("-m", "--model", metavar="NAME", help="Needed if the server has several.")
+@click.option(
+    "-m", "--model", metavar="NAME", help="The model to test; needed if the server has several."
+)
 @click.option(
     "--api",
     "apis",
@@ -35,7 +40,10 @@ from llmprofiles.upstream.client import BlockingClient
     help="An API to test; may be repeated.  [default: each that answers]",
 )
 @click.option(
-    "--require", metavar="FIELD", multiple=True, help="Fails unless every route honours this."
+    "--require",
+    metavar="FIELD",
+    multiple=True,
+    help="Fails unless every tested API honours this field; may be repeated.",
 )
 @click.option(
     "-p",
@@ -51,7 +59,7 @@ from llmprofiles.upstream.client import BlockingClient
     "--max-requests",
     type=click.IntRange(10),
     metavar="N",
-    help=f"Sends no more than this.  [default: {MOST_PER_ROUTE} for each API]",
+    help=f"Sends at most N requests.  [default: {MAX_REQUESTS_PER_ROUTE} for each API]",
 )
 @click.option("--evidence", is_flag=True, help="Prints the evidence of every verdict.")
 @format_option("table", "json")
@@ -70,60 +78,118 @@ def command(
 
     It sends short generations to URL, on each API that the server speaks, and compares the replies.
     """
-    required = list(dict.fromkeys([*map(_field, require), *_set_by(profiles)]))
-    key = read_key(key_env)
-    client = BlockingClient(root_url(url), key, key_variable=key_place(key_env))
-    chosen = tuple(dict.fromkeys(apis or APIS))
-    most = most_requests(chosen, max_requests)
-    print(f"Sending at most {most} short requests to {client.url}", file=sys.stderr)
-    unprobed = [name for name in required if name not in (*PROBED, *CAP_KEYS)]
-    with Progress(most) as progress:
+    address = _server_address(url)
+    required = _required_names(require, profiles)
+    unprobed = [name for name in required if name not in PROBED_FIELDS and name not in CAP_KEYS]
+    key = read_key(key_env) or Environment().key_for(address)
+    client = BlockingClient(address, key, key_variable=_key_source(address, key, key_env))
+    tested_apis = list(dict.fromkeys(apis or APIS))
+    limit = request_limit(tested_apis, max_requests)
+
+    announce(f"Sending at most {limit} short requests to {address}")
+    with progress_bar("Identifying the server", total=limit, unit="requests") as bar:
         report = audit(
             client,
-            chosen,
+            tested_apis,
             model=model,
             key=key,
-            limit=most,
+            max_requests=limit,
             unprobed=unprobed,
-            progress=progress.show,
+            on_route=partial(show_route, bar),
+            on_request=bar.advance,
         )
+
     if output_format == "json":
         print_json(report.to_dict())
     else:
         print_report(report, key_env, all_evidence=evidence)
-    sys.stdout.flush()
-    failures = [
-        f"{name} is required, but is {finding.verdict} on {APIS[route].path}: {finding.evidence}"
-        for route, name, finding in report.unmet(required)
-    ]
-    missing = [name for name in apis if name in report.skipped]
-    failures += [f"{APIS[name].path} gave no reply: {report.skipped[name]}" for name in missing]
-    if failures:
-        raise Error("\n       ".join(failures))
+    sys.stdout.flush()  # Where both streams go to one file, an error must follow the report.
+    _check_requirements(report, required, apis)
 
 
-def _field(name: str) -> str:
-    fields, spelt = fields_of(), normal(name)
-    if spelt in CAP_KEYS:
-        return spelt
-    if (field := fields.spellings.get(spelt)) in fields.sampling:
-        return str(field)
-    hint = did_you_mean(spelt, fields.sampling) or f"the probed ones are {', '.join(PROBED)}"
-    message = f"{quote(name)} is no sampling field"
-    raise ConfigError(Problem(message, Origin("cli", "--require"), hint=hint))
+def _server_address(text: str) -> URL:
+    """Return the server's root, from any address that `serve` takes or Ollama's `/api`."""
+    url = URL.parse(text, Origin("cli", "URL"))
+    root = server_root(url)
+    if root == url:  # In `/api/v1`, the `/api` is part of the root.
+        return url.without_ending("/api")
+    return root
 
 
-def _set_by(profiles: tuple[str, ...]) -> Iterator[str]:
-    """In any of their blocks too. A default that another tool's preset implies is not set."""
-    if not profiles:
-        return
+def _key_source(address: URL, key: str | None, key_env: str | None) -> str:
+    """Return what a message about a wrong or missing key tells the user to check."""
+    if key and not key_env:
+        return f"{PREFIX}UPSTREAM_KEY"
+    if address.user and not key:
+        return "the user and the password in the URL"
+    return key_place(key_env)
+
+
+def _required_names(require: tuple[str, ...], profiles: tuple[str, ...]) -> list[str]:
+    """Return each field, or spelling of the token cap, that `--require` or a profile asks for."""
+    names = [_parse_required(text) for text in require]
+    if profiles:
+        names += _fields_set_by(profiles)
+    return list(dict.fromkeys(names))
+
+
+def _parse_required(text: str) -> str:
+    """Return the field, or the spelling of the token cap, that an argument of `--require` names."""
+    name = normal(text)
+    if name in CAP_KEYS:
+        return name
+    fields = fields_of()
+    field = fields.spellings.get(name, name)
+    if field in fields.sampling:
+        return field
+    hint = did_you_mean(name, fields.sampling) or f"the probed ones are {', '.join(PROBED_FIELDS)}"
+    problem = Problem(
+        message=f"{quote(text)} is not a sampling field",
+        origin=Origin("cli", "--require"),
+        hint=hint,
+        code="unknown_field",
+    )
+    raise ConfigError(problem)
+
+
+def _fields_set_by(profiles: tuple[str, ...]) -> list[str]:
+    """Return the sampling fields that profiles set, in any of their blocks too."""
     fields = fields_of()
     references = [Setting(name, Origin("cli", "--profile")) for name in profiles]
+    names = []
     for layer in profile_layers(references, Environment().search(), fields):
         print_notices(layer.notices)
-        for field, (_, origin) in layer.settings.items():
+        for field, setting in layer.settings.items():
             if field not in fields.sampling:
-                message = f"{field} ({origin.short}) is no sampling field, so it is not required"
-                print_notices([Notice("info", field, message)])
-            elif not origin.implied:
-                yield field
+                print_notices([_not_required(field, setting.origin)])
+            elif not setting.origin.implied:  # Nobody set a default of another tool's preset.
+                names.append(field)
+    return names
+
+
+def _not_required(field: str, origin: Origin) -> Notice:
+    message = f"{field} ({origin.short}) is not a sampling field, so it is not required"
+    return Notice(kind="info", field=field, message=message, code="not_required")
+
+
+def _check_requirements(report: AuditReport, required: list[str], apis: tuple[str, ...]) -> None:
+    """Raise if a required field is not honoured, or if an API that `--api` names gave no reply."""
+    unmet = report.unmet(required)
+    failures = []
+    for requirement in unmet:
+        path = APIS[requirement.route].path
+        result = requirement.result
+        failures.append(
+            f"{requirement.name} is required, but is {result.verdict} on {path}: {result.evidence}"
+        )
+    for name in apis:
+        if name in report.skipped:
+            failures.append(f"{APIS[name].path} gave no reply: {report.skipped[name]}")
+    if not failures:
+        return
+
+    indent = " " * len("error: ")
+    message = f"\n{indent}".join(failures)
+    if unmet:
+        raise EngineError(message, code="field_not_honoured")
+    raise EngineError(message, code="api_not_answered")

@@ -1,13 +1,11 @@
-"""The real servers to audit, what they are known to do, and a proxy that drops keys."""
+"""These are the real servers to audit, what they are known to do, and a proxy that drops keys."""
 
 import json
-import random
 from collections import Counter
 from contextlib import contextmanager
 
-from llmprofiles.audit.apis import APIS
-from llmprofiles.audit.findings import PROBED
 from llmprofiles.upstream.client import BlockingClient
+from tests.audit.dropped_keys import verdicts, without
 from tests.audit.local_server import answering
 from tests.conftest import llama_server, ollama_server
 
@@ -20,77 +18,115 @@ PARAMETER temperature 0
 PARAMETER num_ctx 256
 PARAMETER num_thread 1
 """
-_PENALTIES = "presence_penalty frequency_penalty repeat_penalty"
-MEASURED = f"temperature top_p top_k min_p seed stop {_PENALTIES} logit_bias json_schema".split()
-IGNORES = {
-    ("llama.cpp", "chat"): "",
-    ("llama.cpp", "responses"): "json_schema",
-    ("llama.cpp", "messages"): f"min_p seed {_PENALTIES} logit_bias json_schema",
-    ("ollama", "ollama"): "logit_bias",
-    ("ollama", "chat"): "top_k min_p repeat_penalty logit_bias",
-    ("ollama", "responses"): f"top_k min_p seed stop {_PENALTIES} logit_bias",
-    ("ollama", "messages"): f"min_p seed {_PENALTIES} logit_bias json_schema",
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repeat_penalty")
+KNOWN_FIELDS = (
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "seed",
+    "stop",
+    *_PENALTIES,
+    "logit_bias",
+    "json_schema",
+)
+KNOWN_IGNORED = {
+    "llama.cpp": {
+        "chat": (),
+        "responses": ("json_schema",),
+        "messages": ("min_p", "seed", *_PENALTIES, "logit_bias", "json_schema"),
+    },
+    "ollama": {
+        "ollama": ("logit_bias",),
+        "chat": ("top_k", "min_p", "repeat_penalty", "logit_bias"),
+        "responses": ("top_k", "min_p", "seed", "stop", *_PENALTIES, "logit_bias"),
+        "messages": ("min_p", "seed", *_PENALTIES, "logit_bias", "json_schema"),
+    },
 }
-"""Of `MEASURED`, on llama-server b9222 and Ollama 0.24. They honour the others."""
-KEY_OF = {field: field for field in PROBED if field not in ("reasoning", "n_predict")}
-KEY_OF |= {"json_schema": "response_format"} | {key: key for key in APIS["chat"].cap_keys}
+"""A route of llama-server b9222 or Ollama 0.24 ignores these known fields, and no others."""
 
 
 def real_llama(model, *flags):
-    return llama_server("-m", model, "-c", 256, "-np", 1, *flags)
+    """Run llama-server with one small slot. `-n` ends a reply whose own cap was dropped."""
+    return llama_server("-m", model, "-c", 256, "-np", 1, "-n", 40, *flags)
 
 
 @contextmanager
 def real_ollama(model, folder):
-    """Its one model has a temperature of 0 in its Modelfile."""
-    (folder / "Modelfile").write_text(MODELFILE.format(model=model))
-    with ollama_server(folder) as (url, run):
-        run("create", "bot", "-f", folder / "Modelfile")
+    """Run Ollama with one model, whose Modelfile sets a temperature of 0."""
+    modelfile = folder / "Modelfile"
+    modelfile.write_text(MODELFILE.format(model=model))
+    with ollama_server(folder) as (url, run_ollama):
+        run_ollama("create", "bot", "-f", modelfile)
         yield url
 
 
-def verdicts(findings):
-    """Of one route of the JSON, with the cap under each of its spellings."""
-    named = findings | findings["n_predict"]["spellings"]
-    return {name: finding["verdict"] for name, finding in named.items()}
+def unexpected_verdicts(kind, route, results):
+    """Return the verdicts in one route of an audit's JSON that differ from what is known."""
+    actual = verdicts(results)
+    unexpected = {}
+    for field in KNOWN_FIELDS:
+        known = "ignored" if field in KNOWN_IGNORED[kind][route] else "honoured"
+        if actual[field] != known:
+            unexpected[field] = actual[field]
+    return unexpected
 
 
-def off_the_row(kind, route, findings):
-    """The verdicts that are not as `IGNORES` has them."""
-    ignored, found = IGNORES[kind, route].split(), verdicts(findings)
-    return {
-        f: found[f] for f in MEASURED if found[f] != ("ignored" if f in ignored else "honoured")
-    }
+def ignored_in_silence(results):
+    """Return the ignored fields about which the server sent no notice."""
+    return [
+        field
+        for field, result in results.items()
+        if result["verdict"] == "ignored" and "reported" not in result
+    ]
 
 
-def random_names(seed):
-    chance = random.Random(seed)
-    return {name for name in KEY_OF if chance.random() < 0.35}
+def dropping_proxy(names, upstream, replies):
+    """Run a proxy that drops the keys with these names, and keeps the upstream's `replies`.
 
-
-def without(names, body):
-    return body and {k: v for k, v in body.items() if k not in map(KEY_OF.get, names)}
-
-
-def dropping(names, upstream, replies):
-    """To save time, proxies share `replies`: the nth copy of a request gets the nth real reply."""
+    Proxies may share that dict to save time. The nth copy of a request gets the nth real reply.
+    """
+    client = BlockingClient(upstream)
     copies = Counter()
 
     def answer(path, body, headers):
-        body = without(names, body)
-        copies[request := (path, json.dumps(body, sort_keys=True))] += 1
-        if (key := (request, copies[request])) not in replies:
-            replies[key] = BlockingClient(upstream).send(path, body)
-        return replies[key].status, replies[key].text.encode()
+        if body is not None:
+            body = without(names, body)
+        request = (path, json.dumps(body, sort_keys=True))
+        copies[request] += 1
+        nth_copy = (request, copies[request])
+        if nth_copy not in replies:
+            replies[nth_copy] = client.send(path, body)
+        reply = replies[nth_copy]
+        return reply.status, reply.text.encode()
 
     return answering(answer)
 
 
-def mistakes(dropped, findings):
-    found = verdicts(findings)
-    wrong = {name: "honoured" if name in dropped else "ignored" for name in KEY_OF}
-    return {name: found[name] for name in KEY_OF if found[name] in (wrong[name], "refused")}
+def replaying_proxy(upstream):
+    """Run a proxy that generates only twice for a request that is greedy or has a seed.
+
+    An audit sends some of those seven times. Later copies get the two real replies in turn, so it
+    still shows if they differ.
+    """
+    client = BlockingClient(upstream)
+    copies = Counter()
+    replies = {}
+
+    def answer(path, body, headers):
+        request = (path, json.dumps(body, sort_keys=True))
+        copy_number = copies[request]
+        copies[request] += 1
+        if body is not None and _is_repeatable(body):
+            copy_number %= 2
+        if (request, copy_number) not in replies:
+            replies[request, copy_number] = client.send(path, body)
+        reply = replies[request, copy_number]
+        return reply.status, reply.text.encode(), {"Content-Type": reply.headers["content-type"]}
+
+    return answering(answer)
 
 
-def unreported(findings):
-    return [f for f, x in findings.items() if x["verdict"] == "ignored" and "reported" not in x]
+def _is_repeatable(body):
+    settings = body.get("options", body)  # Ollama's own API keeps them apart.
+    return settings.get("temperature") == 0 or settings.get("seed", -1) != -1

@@ -13,11 +13,15 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.base.progress import announce, progress_bar
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.cli.commands import format_option
+from llmprofiles.cli.commands import (
+    LlmprofCommand,
+    format_option,
+    key_env_option,
+    key_place,
+    read_key,
+)
 from llmprofiles.cli.completion import profile_names
 from llmprofiles.cli.output import print_json, print_notices
-from llmprofiles.cli.repeats import NoticingCommand
-from llmprofiles.cli.server_key import key_env_option, key_place, read_key
 from llmprofiles.cli.views.audit import print_report, show_route
 from llmprofiles.core.layer import Setting
 from llmprofiles.settings.fields import fields_of
@@ -27,7 +31,7 @@ from llmprofiles.sources.profiles import profile_layers
 from llmprofiles.upstream.client import BlockingClient, server_root
 
 
-@click.command("audit", cls=NoticingCommand)
+@click.command("audit", cls=LlmprofCommand)
 @click.argument("url")
 @click.option(
     "-m", "--model", metavar="NAME", help="The model to test; needed if the server has several."

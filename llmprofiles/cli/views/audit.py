@@ -11,7 +11,7 @@ from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.base.words import listed
 from llmprofiles.cli.output import Cell, paint, print_table
-from llmprofiles.cli.value_text import value_text
+from llmprofiles.cli.views.config import value_text
 from llmprofiles.sources.server_options import OPTIONS
 
 _VERDICT_STYLES = {"honoured": "", "ignored": "error", "refused": "notice", "inconclusive": "dim"}

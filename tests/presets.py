@@ -1,10 +1,15 @@
+"""Fixtures and helpers for tests that read other tools' files."""
+
 import json
 
 import pytest
 
 from llmprofiles import ConfigError, Resolver
 from llmprofiles.tools import hf, kobold, lmstudio, sillytavern, textgen
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.llama_cpp.tool import TOOL as LLAMA_SERVER
+from llmprofiles.tools.ollama.tool import TOOL as OLLAMA
+
+TOOLS = [hf.TOOL, kobold.TOOL, lmstudio.TOOL, sillytavern.TOOL, textgen.TOOL, LLAMA_SERVER, OLLAMA]
 
 
 @pytest.fixture
@@ -13,7 +18,9 @@ def load(write):
 
     def load(reference, content):
         name = reference.partition("#")[0].rpartition(":")[2]
-        write(name, json.dumps(content, indent=1) if isinstance(content, dict) else content)
+        if isinstance(content, dict):
+            content = json.dumps(content, indent=1)
+        write(name, content)
         return Resolver.load(reference, env={}).resolve()
 
     return load
@@ -21,7 +28,7 @@ def load(write):
 
 @pytest.fixture
 def refusal(load):
-    """The error that a file gets."""
+    """Load a file that must be refused, and return the error's text."""
 
     def refusal(reference, content):
         with pytest.raises(ConfigError) as caught:
@@ -31,19 +38,45 @@ def refusal(load):
     return refusal
 
 
+@pytest.fixture
+def problem_in(load):
+    """Load a file that must be refused for one reason, and return that problem."""
+
+    def problem_in(reference, content):
+        with pytest.raises(ConfigError) as caught:
+            load(reference, content)
+        (problem,) = caught.value.problems
+        return problem
+
+    return problem_in
+
+
 def taken(result):
-    """The values that a profile gave, whether it states them or its tool defaults to them."""
+    """Return the values that a profile gave, whether it states them or its tool's defaults do."""
     fields = [field for field, entry in result.provenance.items() if entry.layer == "profile"]
     return {field: result.value(field) for field in fields}
 
 
+def assert_values(result, expected):
+    """Check that a resolution has the expected value for each field that is named."""
+    assert {field: result.value(field) for field in expected} == expected
+
+
+def complaints(result):
+    """Return the code, field and source of each notice that is more than information."""
+    notices = [notice for notice in result.notices if notice.kind != "info"]
+    return [(notice.code, notice.field, notice.origin.source) for notice in notices]
+
+
+def notice_codes(result):
+    """Return the code of every notice."""
+    return [notice.code for notice in result.notices]
+
+
 def said(result, *kinds):
-    """The notices of these kinds. By default, all that are more than information."""
-    wanted = (lambda kind: kind in kinds) if kinds else (lambda kind: kind != "info")
-    return "\n".join(notice.message for notice in result.notices if wanted(notice.kind))
-
-
-TOOLS = [
-    *(module.TOOL for module in (hf, kobold, lmstudio, sillytavern, textgen)),
-    *(SERVERS[kind].tool for kind in ("llama.cpp", "ollama")),
-]
+    """Return the text of the notices of these kinds, by default all but information."""
+    if kinds:
+        notices = [notice for notice in result.notices if notice.kind in kinds]
+    else:
+        notices = [notice for notice in result.notices if notice.kind != "info"]
+    return "\n".join(notice.message for notice in notices)

@@ -1,4 +1,4 @@
-"""Hugging Face's `generation_config.json`."""
+"""Hugging Face's `generation_config.json`, and the arguments of transformers' `generate`."""
 
 import math
 from typing import Any
@@ -7,22 +7,28 @@ from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import CallArguments
 from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import expected, words
-from llmprofiles.tools.common.conversions import add_biases, listed, make_greedy
 from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, Target, json_text
-from llmprofiles.tools.common.preset import Entry, Preset, bans_as_false, entries
+from llmprofiles.tools.common.preset import (
+    Entry,
+    Preset,
+    bans_as_false,
+    entries,
+    filled_entries,
+    read_list,
+)
 from llmprofiles.tools.common.source import Format, Source, one_preset
 from llmprofiles.tools.common.tool import NEUTRAL, Tool, order, same
 from llmprofiles.tools.common.translation import Translation
 
 TOOL = Tool(
-    "transformers",
-    {
+    title="transformers",
+    keys={
         **same("temperature top_k top_p min_p typical_p"),
         "repeat_penalty": "repetition_penalty",
         "n_predict": "max_new_tokens",
         "stop": "stop_strings",
     },
-    {
+    defaults={
         **NEUTRAL,
         "top_k": 50,
         "repeat_last_n": -1,
@@ -35,8 +41,10 @@ TOOL = Tool(
     lacks={"seed": "a generation config holds none; call transformers.set_seed"},
 )
 
-_MARKS = words("transformers_version _from_model_config bos_token_id eos_token_id pad_token_id")
-_IGNORED = _MARKS | words("""
+_TELLTALE_KEYS = words("""
+    transformers_version _from_model_config bos_token_id eos_token_id pad_token_id
+""")
+_IGNORED_KEYS = _TELLTALE_KEYS | words("""
     _commit_hash _original_object_hash use_cache cache_implementation cache_config
     return_legacy_cache prefill_chunk_size output_attentions output_hidden_states output_scores
     output_logits return_dict_in_generate renormalize_logits remove_invalid_values low_memory
@@ -45,135 +53,187 @@ _IGNORED = _MARKS | words("""
     prompt_lookup_num_tokens max_matching_ngram_size generation_kwargs trust_remote_code chat_format
     max_window_size
 """)
-_LACKING = {
+
+_MISSING_SAMPLERS = {
     "num_beam_groups": (1,),
     "num_return_sequences": (1,),
     "encoder_no_repeat_ngram_size": (0,),
     "token_healing": (False,),
-    **dict.fromkeys(
-        words("""
-            max_time top_h begin_suppress_tokens force_words_ids constraints dola_layers
-            forced_bos_token_id forced_eos_token_id forced_decoder_ids watermarking_config
-            exponential_decay_length_penalty
-        """),
-        (),
-    ),
+    "max_time": (),
+    "top_h": (),
+    "begin_suppress_tokens": (),
+    "force_words_ids": (),
+    "constraints": (),
+    "dola_layers": (),
+    "forced_bos_token_id": (),
+    "forced_eos_token_id": (),
+    "forced_decoder_ids": (),
+    "watermarking_config": (),
+    "exponential_decay_length_penalty": (),
 }
-"""What only transformers has, with the values, besides null, that mean off."""
-_BIASES = ("suppress_tokens", "bad_words_ids", "sequence_bias")
-_OWN = frozenset({"do_sample", "max_length", *_BIASES, *_LACKING})
-_ALWAYS = (*ALWAYS, "samplers", "n_predict")
-_SAMPLERS = ("temperature", "top_k", "top_p", "min_p", "typical_p")
+"""This maps each setting that only transformers has to the values, besides null, that mean off."""
+
+_BIAS_KEYS = ("suppress_tokens", "bad_words_ids", "sequence_bias")
+
+SPECIAL_KEYS = frozenset({"do_sample", "max_length", *_BIAS_KEYS, *_MISSING_SAMPLERS})
+"""These keys need converting or reporting."""
+_OWN = SPECIAL_KEYS  # SHIM
+
+_SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "typical_p")
+"""transformers applies these fields only under `do_sample`."""
+
+_ALWAYS_WRITTEN = (*ALWAYS, "samplers", "n_predict")
+
+
+# Import
 
 
 def detect(source: Source) -> bool:
+    """Tell whether a file is a generation config."""
     if source.is_named("generation_config.json") or "transformers_version" in source.keys:
         return True
-    marked = source.is_json and not source.keys.isdisjoint({"do_sample", *_MARKS})
-    return marked and not source.leans_our_way({*TOOL.names, *_OWN, *_IGNORED})
+    if not source.is_json or not source.has_any_key({"do_sample", *_TELLTALE_KEYS}):
+        return False
+    return not source.leans_our_way({*TOOL.names, *SPECIAL_KEYS, *_IGNORED_KEYS})
 
 
 def read(source: Source) -> Layer:
-    preset, found = Preset(TOOL, source), []
+    """Read a generation config."""
+    preset = Preset(TOOL, source)
+    all_entries = []
     for entry in entries(source.table):
-        if entry.value is None and entry.name == "top_k":
-            preset.take("top_k", entry._replace(value=0))  # Absent is 50, but null is off.
-        elif entry.value is not None and (
-            entry.name in _OWN or not entry.name.endswith("_token_id")
-        ):
-            found.append(entry)
-    own = preset.sort(found, _OWN, _IGNORED)
-    for name, entry in own.items():
-        if name in _LACKING:
-            preset.unsupported_unless(entry, *_LACKING[name])
-        elif name in _BIASES:
+        names_a_token = entry.name.endswith("_token_id") and entry.name not in SPECIAL_KEYS
+        if entry.name == "top_k" and entry.value is None:
+            preset.take("top_k", entry.with_value(0))  # An absent top_k is 50, but null is off.
+        elif entry.value is not None and not names_a_token:
+            all_entries.append(entry)
+    preset.take_plain_keys(all_entries, special=SPECIAL_KEYS, ignored=_IGNORED_KEYS)
+    special = filled_entries(all_entries, SPECIAL_KEYS)
+
+    for name, entry in special.items():
+        if name in _MISSING_SAMPLERS:
+            preset.report_missing_sampler(entry, off=_MISSING_SAMPLERS[name])
+        elif name in _BIAS_KEYS:
             with preset.reading(name, entry.origin):
                 _add_biases(preset, entry)
-    if "max_length" in own and "n_predict" not in preset.settings:
-        preset.unsupported(own["max_length"], "it counts the prompt too; n_predict does not")
-    _settle_sampling(preset, own.get("do_sample"))
+    if "max_length" in special and "n_predict" not in preset.settings:
+        reason = "it counts the prompt too; n_predict does not"
+        preset.unsupported(special["max_length"], reason, code="counts_the_prompt")
+
+    if "do_sample" not in special:
+        _settle_without_do_sample(preset)
+    elif preset.is_false(special["do_sample"]):
+        preset.make_greedy(special["do_sample"])
     return preset.finish()
 
 
-def _settle_sampling(preset: Preset, switch: Entry | None) -> None:
-    if switch is not None:
-        if preset.switch(switch) is False:
-            make_greedy(preset, switch)
-        return
-    lead = f"{preset.origin.short} has no do_sample, so transformers takes the likeliest token"
-    if any(field in preset.settings for field in _SAMPLERS):
-        message = f"{lead}; its sampling values are taken all the same"
+def _settle_without_do_sample(preset: Preset) -> None:
+    """Be greedy, as transformers would be, unless the file has values for sampling."""
+    message = f"{preset.origin.short} has no do_sample, so transformers takes the likeliest token"
+    if any(field in preset.settings for field in _SAMPLING_FIELDS):
+        message += "; its sampling values are imported anyway"
     else:
         preset.defaults["temperature"] = 0.0
-        message = f"{lead}, which is temperature 0"
-    preset.notice("info", "temperature", message, preset.origin)
+        message += ", which is temperature 0"
+    preset.notice("info", "temperature", message, preset.origin, code="no_do_sample")
 
 
 def _add_biases(preset: Preset, entry: Entry) -> None:
-    pairs: list[Any]
+    """Take the biases or bans of single tokens, and report those of longer sequences."""
+    items = read_list(entry.value)
     if entry.name == "sequence_bias":
-        pairs = bans_as_false(listed(entry.value))
+        pairs = bans_as_false(items)
     else:
-        pairs = [[tokens, False] for tokens in listed(entry.value)]
-    single = []
+        pairs = [[tokens, False] for tokens in items]
+
+    token_biases = []
     for pair in pairs:
         if not isinstance(pair, list) or len(pair) != 2:
             raise expected("made of [token ids, bias] pairs", pair)
-        tokens = pair[0] if isinstance(pair[0], list) else pair[:1]
-        single += [(tokens[0], pair[1])] if len(tokens) == 1 else []
-    add_biases(preset, single, entry)
-    if len(single) < len(pairs):
-        part = entry._replace(key=f"part of {entry.key}")
-        message = f"{part.label} is left out: a bias is for one token, not for a sequence"
-        preset.notice("unsupported", entry.name, message, entry.key_origin)
+        tokens, bias = pair
+        if not isinstance(tokens, list):
+            tokens = [tokens]
+        if len(tokens) == 1:
+            token_biases.append((tokens[0], bias))
+    preset.add_biases(token_biases, entry)
+
+    if len(token_biases) < len(pairs):
+        label = entry.with_key(f"part of {entry.key}").label
+        message = f"{label} is left out: a bias is for one token, not for a sequence"
+        preset.notice("unsupported", entry.name, message, entry.key_origin, code="bias_on_sequence")
+
+
+# Export
 
 
 def export(task: ExportTask) -> Export:
-    translation = task.translate(TOOL, _ALWAYS)
+    """Write a `generation_config.json`."""
+    translation = task.translate(TOOL, _ALWAYS_WRITTEN)
     translation.values.pop("model", None)  # The file belongs in the model's own folder.
-    return task.finish(json_text(_generation_config(task, translation), 2) + "\n", translation)
+    config = _generation_config(task, translation)
+    return task.finish(json_text(config, indent=2) + "\n", translation)
 
 
 def arguments(task: ExportTask) -> CallArguments:
-    """For a model's `generate`."""
-    translation = task.translate_call(TOOL, _ALWAYS)
-    return task.finish_call(_generation_config(task, translation), translation)
+    """Return the arguments for a model's `generate`."""
+    translation = task.translate_call(TOOL, _ALWAYS_WRITTEN)
+    config = _generation_config(task, translation)
+    return task.finish_call(config, translation)
 
 
 def _generation_config(task: ExportTask, translation: Translation) -> dict[str, Any]:
     values = translation.values
-    length = _whole_context(task, translation) if values["n_predict"] == -1 else {}
+    max_length = None
+    if values["n_predict"] == -1:
+        max_length = _take_max_length(task, translation)
     translation.fit(also=["logit_bias"])
     biases = translation.biases_by_id()
-    data: dict[str, Any] = {"do_sample": values["temperature"] > 0}
-    if not data["do_sample"]:  # transformers refuses to save sampling values beside a greedy pick.
+
+    do_sample = values["temperature"] > 0
+    if not do_sample:  # transformers refuses to save sampling values beside a greedy pick.
         translation.drop("typical_p", "transformers skips it when it picks greedily")
-        for field in _SAMPLERS:
+        for field in _SAMPLING_FIELDS:
             values.pop(field, None)
-    data |= {TOOL.keys[field]: thaw(value) for field, value in values.items() if value != ()}
-    if shifts := [[[token], bias] for token, bias in biases.items() if math.isfinite(bias)]:
-        data["sequence_bias"] = shifts
-    if bans := [token for token, bias in biases.items() if not math.isfinite(bias)]:
-        data["suppress_tokens"] = bans
+
+    config: dict[str, Any] = {"do_sample": do_sample}
+    for field, value in values.items():
+        if value != ():
+            config[TOOL.keys[field]] = thaw(value)
+    sequence_biases = [[[token], bias] for token, bias in biases.items() if math.isfinite(bias)]
+    if sequence_biases:
+        config["sequence_bias"] = sequence_biases
+    banned_tokens = [token for token, bias in biases.items() if not math.isfinite(bias)]
+    if banned_tokens:
+        config["suppress_tokens"] = banned_tokens
+    if max_length is not None:
+        config["max_length"] = max_length
+
     if values.get("stop"):
-        task.remark("stop", "stop_strings needs the tokenizer: call generate(tokenizer=tokenizer)")
-    return data | length
+        message = "stop_strings needs the tokenizer: call generate(tokenizer=tokenizer)"
+        task.remark("stop", message, code="needs_tokenizer")
+    return config
 
 
-def _whole_context(task: ExportTask, translation: Translation) -> dict[str, int]:
-    """Spell an `n_predict` of -1 as a `max_length`, which counts the prompt too."""
+def _take_max_length(task: ExportTask, translation: Translation) -> int | None:
+    """Take out an `n_predict` of -1, and return the `max_length` that means the same, if any does.
+
+    That is the size of the context, since `max_length` counts the prompt too.
+    """
     del translation.values["n_predict"]
-    if n_ctx := translation.values.pop("n_ctx", None):
-        return {"max_length": n_ctx}
+    context_size: int | None = translation.values.pop("n_ctx", None)
+    if context_size:
+        return context_size
     reason = "transformers stops after 20 tokens unless the model or the call gives a length"
     if task.sets_context_size or task.resolution.origin("n_predict").chosen:
         translation.gap("n_predict", reason)
     else:
         task.remark("n_predict", f"no length is set, and {reason}", code="own_length")
-    return {}
+    return None
 
 
 PROVIDES = (
-    Target("hf", export, arguments),
-    Format("hf", "a transformers generation config", detect, one_preset(read)),
+    Target(name="hf", export=export, arguments=arguments),
+    Format(
+        name="hf", title="a transformers generation config", detect=detect, presets=one_preset(read)
+    ),
 )

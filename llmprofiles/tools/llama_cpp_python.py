@@ -2,6 +2,7 @@
 
 import math
 import os
+from dataclasses import replace
 from typing import Any
 
 from llmprofiles.base.extras import missing_extra
@@ -19,76 +20,147 @@ from llmprofiles.tools.common.server import (
 from llmprofiles.tools.common.tool import Tool, order, same
 from llmprofiles.tools.common.translation import Translation
 
-_LOAD = (
-    {"model": "model_path"}
-    | same("n_ctx n_threads n_gpu_layers n_batch")
-    | {"repeat_last_n": "last_n_tokens_size"}
-)
-_IN_BOTH = (
-    same("temperature top_k top_p min_p repeat_penalty presence_penalty frequency_penalty")
-    | same("mirostat_tau mirostat_eta seed stop")
-    | {"mirostat": "mirostat_mode", "n_predict": "max_tokens"}
-)
-_SAMPLING = _IN_BOTH | same("typical_p")
+_LOADING_KEYS = {
+    "model": "model_path",
+    **same("n_ctx n_threads n_gpu_layers n_batch"),
+    "repeat_last_n": "last_n_tokens_size",
+}
+"""These are arguments of `Llama` itself."""
+
+_IN_BOTH = {
+    **same("temperature top_k top_p min_p repeat_penalty presence_penalty frequency_penalty"),
+    **same("mirostat_tau mirostat_eta seed stop"),
+    "mirostat": "mirostat_mode",
+    "n_predict": "max_tokens",
+}
+"""Both the library and its server take these keys."""
+
+_SAMPLING_KEYS = _IN_BOTH | same("typical_p")
+"""These are arguments of each call to a `Llama`."""
+
 _RESHAPED = same("logit_bias grammar json_schema n_probs")
-"""Fields that it takes in a shape of its own."""
+"""The library and its server take these fields in shapes of their own."""
 
 LIBRARY = Tool(
-    "llama-cpp-python",
-    _LOAD | _SAMPLING | _RESHAPED,
+    title="llama-cpp-python",
+    keys=_LOADING_KEYS | _SAMPLING_KEYS | _RESHAPED,
     order=order("penalties top_k typ_p top_p min_p temperature mirostat"),
     lacks={"tfs_z": "llama-cpp-python accepts it, but does nothing with it"},
 )
-_CALL = LIBRARY._replace(
-    keys=_SAMPLING | _RESHAPED,
+
+_ONE_CALL = replace(
+    LIBRARY,
+    keys=_SAMPLING_KEYS | _RESHAPED,
     lacks={**LIBRARY.lacks, "repeat_last_n": "give it to Llama(), as last_n_tokens_size"},
 )
+"""This is what a call to a `Llama` that is already loaded can set."""
+
 # Without a seed of -1, each new Llama repeats the same draws.
-_ALWAYS = (*ALWAYS, "repeat_penalty", "samplers", "seed", "n_predict", "n_ctx")
-_BAN = "float('-inf')"
-_USAGE = "# Llama(**LOAD).create_chat_completion(messages, **SAMPLING)\n"
+_ALWAYS_WRITTEN = (*ALWAYS, "repeat_penalty", "samplers", "seed", "n_predict", "n_ctx")
 
 
 def export(task: ExportTask) -> Export:
-    translation = task.translate(LIBRARY, _ALWAYS)
-    _fit(task, translation)
-    biases, values = translation.biases_by_id(), thaw(translation.values)
-    load = {key: repr(values[field]) for field, key in _LOAD.items() if field in values}
-    sampling = {_SAMPLING[field]: repr(v) for field, v in values.items() if field in _SAMPLING}
+    """Write a Python module with the dicts `LOAD` and `SAMPLING`."""
+    translation = task.translate(LIBRARY, _ALWAYS_WRITTEN)
+    _fit_library(translation)
+    _use_downloaded_model(task, translation)
+    _remark_on_unset_arguments(task, translation)
+    biases = translation.biases_by_id()
+    values = thaw(translation.values)
+
+    # Each of these two maps an argument to Python code for its value.
+    load = {key: repr(values[field]) for field, key in _LOADING_KEYS.items() if field in values}
+    sampling = {}
+    for field, value in values.items():
+        if field in _SAMPLING_KEYS:
+            sampling[_SAMPLING_KEYS[field]] = repr(value)
     if biases:
-        pairs = (f"{t}: {b if math.isfinite(b) else _BAN}" for t, b in biases.items())
-        sampling["logit_bias"] = "{" + ", ".join(pairs) + "}"
+        sampling["logit_bias"] = _biases_code(biases)
     if values.get("n_probs"):
         load["logits_all"] = "True"
-        sampling |= {"logprobs": "True", "top_logprobs": repr(values["n_probs"])}
-    imports = ""
-    if grammar := _grammar(values):
-        sampling["grammar"] = grammar
-        imports = "from llama_cpp import LlamaGrammar\n"
-    text = _USAGE + imports + _mapping("LOAD", load) + _mapping("SAMPLING", sampling)
+        sampling["logprobs"] = "True"
+        sampling["top_logprobs"] = repr(values["n_probs"])
+    if values.get("json_schema") is not None:
+        schema = json_text(values["json_schema"])
+        sampling["grammar"] = f"LlamaGrammar.from_json_schema({schema!r})"
+    elif values.get("grammar"):
+        sampling["grammar"] = f"LlamaGrammar.from_string({values['grammar']!r})"
+
+    text = "# Llama(**LOAD).create_chat_completion(messages, **SAMPLING)\n"
+    if "grammar" in sampling:
+        text += "from llama_cpp import LlamaGrammar\n"
+    text += _dict_code("LOAD", load)
+    text += _dict_code("SAMPLING", sampling)
     return task.finish(text, translation)
 
 
+def _use_downloaded_model(task: ExportTask, translation: Translation) -> None:
+    """Replace a model's name or URL with the path of its file, since `Llama` takes only that."""
+    if "model" not in translation.values:
+        return
+    runtime = task.resolution.runtime
+    model = ModelRef.of(runtime.model)
+    if model.kind == "path":
+        return
+    path = find_model(model, runtime.cache)
+    if path:
+        translation.values["model"] = os.path.abspath(path)
+    elif model.is_remote:
+        translation.drop("model", "Llama takes a file, and this model is not downloaded yet")
+
+
+def _remark_on_unset_arguments(task: ExportTask, translation: Translation) -> None:
+    if "model" not in translation.values:
+        message = "LOAD names no model; pass model_path too, or export with --model"
+        task.remark("model", message, code="no_model_named")
+    if "n_ctx" not in translation.values:
+        message = "n_ctx is not set, so Llama takes its own 512 tokens; -c gives it another size"
+        task.remark("n_ctx", message, code="own_context_size")
+
+
+def _biases_code(biases: dict[int, float]) -> str:
+    items = []
+    for token, bias in biases.items():
+        if math.isfinite(bias):
+            items.append(f"{token}: {bias}")
+        else:
+            items.append(f"{token}: float('-inf')")
+    return "{" + ", ".join(items) + "}"
+
+
+def _dict_code(name: str, code_of_key: dict[str, str]) -> str:
+    items = "".join(f"    {key}={code},\n" for key, code in code_of_key.items())
+    return f"\n{name} = dict(\n{items})\n"
+
+
 def arguments(task: ExportTask) -> CallArguments:
-    """For `Llama.create_chat_completion`."""
-    translation = task.translate_call(_CALL, task.resolution.fields.sampling)
+    """Return the arguments for `Llama.create_chat_completion`."""
+    translation = task.translate_call(_ONE_CALL, task.resolution.fields.sampling)
     _fit_library(translation)
-    biases, values = translation.biases_by_id(), thaw(translation.values)
-    found = {key: values[field] for field, key in _SAMPLING.items() if field in values}
+    biases = translation.biases_by_id()
+    values = thaw(translation.values)
+
+    keywords = {key: values[field] for field, key in _SAMPLING_KEYS.items() if field in values}
     if biases:
-        found["logit_bias"] = biases
+        keywords["logit_bias"] = biases
     if values["n_probs"]:
-        found |= logprobs(values["n_probs"], "chat")
-        task.remark("n_probs", "n_probs needs a Llama that was made with logits_all=True")
+        keywords["logprobs"] = True
+        keywords["top_logprobs"] = values["n_probs"]
+        message = "n_probs needs a Llama that was made with logits_all=True"
+        task.remark("n_probs", message, code="needs_logits_all")
     if values.get("json_schema") is not None:
-        found["response_format"] = _response_format(values["json_schema"])
+        keywords["response_format"] = _response_format(values["json_schema"])
     elif values.get("grammar"):
-        try:
-            from llama_cpp.llama_grammar import LlamaGrammar
-        except ModuleNotFoundError as error:
-            raise missing_extra("a grammar for Llama", "run", error.name) from error
-        found["grammar"] = LlamaGrammar.from_string(values["grammar"], verbose=False)
-    return task.finish_call(found, translation)
+        keywords["grammar"] = _llama_grammar(values["grammar"])
+    return task.finish_call(keywords, translation)
+
+
+def _llama_grammar(grammar: str) -> Any:
+    try:
+        from llama_cpp.llama_grammar import LlamaGrammar
+    except ModuleNotFoundError as error:
+        raise missing_extra("a grammar for Llama", "run", error.name) from error
+    return LlamaGrammar.from_string(grammar, verbose=False)
 
 
 def _response_format(schema: Json) -> Json:
@@ -101,36 +173,11 @@ def _fit_library(translation: Translation) -> None:
         translation.drop("typical_p", f"{LIBRARY.title} skips it at temperature 0")
 
 
-def _fit(task: ExportTask, translation: Translation) -> None:
-    values = translation.values
-    _fit_library(translation)
-    if "model" in values and (model := ModelRef.of(task.resolution.runtime.model)).kind != "path":
-        if path := find_model(model, task.resolution.runtime.cache):
-            values["model"] = os.path.abspath(path)
-        elif model.is_remote:
-            translation.drop("model", "Llama takes a file, and this model is not downloaded yet")
-    if "model" not in values:
-        task.remark("model", "LOAD names no model; pass model_path too, or export with --model")
-    if "n_ctx" not in values:
-        message = "n_ctx is not set, so Llama takes its own 512 tokens; -c gives it another size"
-        task.remark("n_ctx", message, code="own_context_size")
-
-
 def _fit_either(translation: Translation) -> None:
+    """Fit the values to what the library and its server have in common."""
     translation.fit()
     if translation.values.get("mirostat") and translation.values["temperature"] not in (0, 1):
         translation.gap("temperature", f"{translation.tool.title} skips it under mirostat")
-
-
-def _grammar(values: dict[str, Any]) -> str | None:
-    if values.get("json_schema") is not None:
-        return f"LlamaGrammar.from_json_schema({json_text(values['json_schema'])!r})"
-    return f"LlamaGrammar.from_string({values['grammar']!r})" if values.get("grammar") else None
-
-
-def _mapping(name: str, code: dict[str, str]) -> str:
-    items = "".join(f"    {key}={value},\n" for key, value in code.items())
-    return f"\n{name} = dict(\n{items})\n"
 
 
 class BindingServer(OpenAICompatible):
@@ -167,4 +214,4 @@ class BindingServer(OpenAICompatible):
         return body | logprobs(count, form)
 
 
-PROVIDES = (Target("llama-cpp-python", export, arguments), BindingServer())
+PROVIDES = (Target(name="llama-cpp-python", export=export, arguments=arguments), BindingServer())

@@ -1,19 +1,27 @@
 """LM Studio's presets: `inference_params` in the old shape, and lists of fields in the new."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from llmprofiles.core.layer import Layer
 from llmprofiles.parsing.table import Table
 from llmprofiles.settings.scalars import expected, normal, words
-from llmprofiles.tools.common.conversions import listed
-from llmprofiles.tools.common.preset import Entry, Preset, bans_as_false, entries
+from llmprofiles.tools.common.preset import (
+    LONGEST_KEY,
+    Entry,
+    Preset,
+    bans_as_false,
+    by_name,
+    description_in,
+    entries,
+    read_list,
+)
 from llmprofiles.tools.common.source import Format, Source, one_preset
 from llmprofiles.tools.common.tool import Tool, same
 
 TOOL = Tool(
-    "LM Studio",
-    {
+    title="LM Studio",
+    keys={
         "temperature": "llm.prediction.temperature",
         "top_k": "llm.prediction.topKSampling",
         "top_p": "llm.prediction.topPSampling",
@@ -35,10 +43,10 @@ TOOL = Tool(
         "reasoning_budget": "llm.prediction.reasoning.budgetTokens",
         "n_ctx": "llm.load.contextLength",
     },
-    {"repeat_penalty": 1.1},
+    defaults={"repeat_penalty": 1.1},
     aliases={
         "llm.load.seed": "seed",
-        # The older shape.
+        # The rest are the keys of the old shape.
         "temp": "temperature",
         "antiprompt": "stop",
         "pre_prompt": "system_prompt",
@@ -48,121 +56,172 @@ TOOL = Tool(
     },
 )
 
-_OLD, _NEW = ("load_params", "inference_params"), ("load", "operation")
-_ABOUT = words("name description identifier changed importedtimestamp version")
-_NAMES = {normal(key): field for key, field in TOOL.names.items()}
-_PREFIX = "llm.prediction."
-_STRUCTURED, _MIROSTAT = f"{_PREFIX}structured", f"{_PREFIX}llama.mirostatsampling"
-_UNBOUNDED = ("n_predict", "reasoning_budget")
-_CUSTOM = {"enablethinking": "reasoning", "reasoningeffort": "reasoning_effort"}
-"""The last parts of the keys that a model brings for itself."""
-_MACHINE = words("""
+_OLD_SECTIONS = ("load_params", "inference_params")
+_NEW_SECTIONS = ("load", "operation")
+_SECTIONS = (*_OLD_SECTIONS, *_NEW_SECTIONS)
+_METADATA_KEYS = words("name description identifier changed importedtimestamp version")
+
+_FIELD_OF_NAME = {normal(key): field for key, field in TOOL.names.items()}
+
+_FIELD_OF_EXTENSION = {"enablethinking": "reasoning", "reasoningeffort": "reasoning_effort"}
+"""This maps the last part of an `ext.` key, which a model brings for itself, to its field."""
+
+_MACHINE_KEYS = words("""
     n_threads n_batch n_gpu_layers input_prefix input_suffix pre_prompt_prefix pre_prompt_suffix
     llm.prediction.llama.cputhreads llm.prediction.prompttemplate llm.load.llama.evalbatchsize
     llm.load.llama.cputhreadpoolsize llm.load.llama.acceleration.offloadratio
 """)
-_IGNORED = words("""
+_IGNORED_KEYS = words("""
     rope_freq_base rope_freq_scale use_mlock use_mmap main_gpu tensor_split f16_kv memory_f16
     multiline_input no_kv_offload num_experts_used flash_attn cache_type_k cache_type_v
 """)
-_IGNORED_FAMILIES = (
-    *("llm.load.", "load.", "embedding.", "retrieval.", "ext.", "envvars"),
-    *(f"{_PREFIX}{start}" for start in ("speculative", "tool", "reasoning.", "contextoverflow")),
+_IGNORED_PREFIXES = tuple(
+    words("""
+        llm.load. load. embedding. retrieval. ext. envvars llm.prediction.speculative
+        llm.prediction.tool llm.prediction.reasoning. llm.prediction.contextoverflow
+    """)
 )
 
 
 def detect(source: Source) -> bool:
-    if source.keys.isdisjoint((*_OLD, *_NEW)):
+    """Tell whether a file is an LM Studio preset, of either shape."""
+    if not source.has_any_key(_SECTIONS):
         return False
-    return any(
-        isinstance(entry.value, Table)
-        and (entry.name in _OLD or "fields" in map(normal, entry.value))
-        for entry in entries(source.table)
-        if entry.name in (*_OLD, *_NEW)
-    )
+    return any(_is_section(entry) for entry in entries(source.table))
+
+
+def _is_section(entry: Entry) -> bool:
+    if not isinstance(entry.value, Table):
+        return False
+    if entry.name in _NEW_SECTIONS:
+        return any(normal(key) == "fields" for key in entry.value)
+    return entry.name in _OLD_SECTIONS
 
 
 def read(source: Source) -> Layer:
-    preset = Preset(TOOL, source, form=not source.keys.isdisjoint(_OLD))
-    top = {entry.name: entry for entry in entries(source.table)}
-    for name, part in top.items():
-        if name not in (*_OLD, *_NEW, *_ABOUT):
-            preset.unknown(part, (*_OLD, *_NEW))
-        elif name not in _ABOUT and part.value is not None:
-            with preset.reading(name, part.origin):
-                for entry in entries(_table(part.value)) if name in _OLD else _fields(part):
-                    with preset.reading(entry.key[:80], entry.origin):
-                        _add(preset, entry)
-    return preset.finish(top["name"].prose if "name" in top else None)
+    """Read an LM Studio preset, of either shape."""
+    preset = Preset(TOOL, source, saves_every_box=source.has_any_key(_OLD_SECTIONS))
+    top_level = by_name(entries(source.table))
+    for name, entry in top_level.items():
+        if name in _SECTIONS:
+            _take_section(preset, entry)
+        elif name not in _METADATA_KEYS:
+            preset.unknown(entry, _SECTIONS)
+    return preset.finish(description_in(top_level.get("name")))
 
 
-def _table(value: Any) -> Table:
+def _take_section(preset: Preset, section: Entry) -> None:
+    if section.value is None:
+        return
+    with preset.reading(section.name, section.origin):
+        settings: Iterable[Entry]
+        if section.name in _OLD_SECTIONS:
+            settings = entries(_read_object(section.value))
+        else:
+            settings = _listed_fields(section)
+        for entry in settings:
+            with preset.reading(entry.key[:LONGEST_KEY], entry.origin):
+                _take_setting(preset, entry)
+
+
+def _read_object(value: Any) -> Table:
     if not isinstance(value, Table):
         raise expected("an object", value)
     return value
 
 
-def _by_name(value: Any) -> dict[str, Entry]:
-    return {entry.name: entry for entry in entries(_table(value))}
+def _members(value: Any) -> dict[str, Entry]:
+    """Return the entries of an object by name. Raises `Invalid` for any other value."""
+    return by_name(entries(_read_object(value)))
 
 
-def _fields(part: Entry) -> Iterator[Entry]:
-    fields = _by_name(part.value).get("fields")
-    for item in listed(fields.value) if fields else ():
-        found = _by_name(item)
-        if "value" not in found or "key" not in found or not isinstance(found["key"].value, str):
+def _listed_fields(section: Entry) -> Iterator[Entry]:
+    """Yield an entry for each `{"key": …, "value": …}` in a section of the new shape."""
+    fields = _members(section.value).get("fields")
+    if fields is None:
+        return
+    for item in read_list(fields.value):
+        members = _members(item)
+        key = members.get("key")
+        value = members.get("value")
+        if key is None or value is None or not isinstance(key.value, str):
             raise expected('made of fields with a "key" and a "value"', item)
-        yield found["value"]._replace(key=found["key"].value, key_origin=found["key"].origin)
+        yield Entry(key=key.value, value=value.value, origin=value.origin, key_origin=key.origin)
 
 
-def _add(preset: Preset, entry: Entry) -> None:
-    if field := _NAMES.get(entry.name):
-        _add_field(preset, field, entry)
-    elif entry.name == _STRUCTURED:
-        _add_structure(preset, _by_name(entry.value))
-    elif entry.name == _MIROSTAT:
-        _add_mirostat(preset, _by_name(entry.value))
-    elif entry.name.startswith("ext.") and (field := _CUSTOM.get(entry.name.rpartition(".")[2])):
-        preset.take(field, entry)
-    elif entry.name in _MACHINE:
+def _take_setting(preset: Preset, entry: Entry) -> None:
+    name = entry.name
+    if name in _FIELD_OF_NAME:
+        _take_field(preset, _FIELD_OF_NAME[name], entry)
+    elif name == "llm.prediction.structured":
+        _take_structured_output(preset, _members(entry.value))
+    elif name == "llm.prediction.llama.mirostatsampling":
+        _take_mirostat(preset, _members(entry.value))
+    elif name.startswith("ext.") and _last_part(name) in _FIELD_OF_EXTENSION:
+        preset.take(_FIELD_OF_EXTENSION[_last_part(name)], entry)
+    elif name in _MACHINE_KEYS:
         if entry.value:
-            preset.set_aside(entry.key.rpartition(".")[2], entry.key_origin)
-    elif entry.name == f"{_PREFIX}contextprefill":
+            preset.set_aside(_last_part(entry.key), entry.key_origin)
+    elif name == "llm.prediction.contextprefill":
         if entry.value:
-            preset.unsupported(entry, "a profile holds no conversation")
-    elif entry.name not in _IGNORED and not entry.name.startswith(_IGNORED_FAMILIES):
+            preset.unsupported(entry, "a profile holds no conversation", code="holds_prompts")
+    elif name not in _IGNORED_KEYS and not name.startswith(_IGNORED_PREFIXES):
         preset.unknown(entry, TOOL.names)
 
 
-def _add_field(preset: Preset, field: str, entry: Entry) -> None:
-    box = _by_name(entry.value) if isinstance(entry.value, Table) and field != "logit_bias" else {}
-    if "checked" in box and preset.switch(box["checked"]) is False:
-        # The box is off, and the value beside it is a leftover.
-        if (off := preset.fields.specs[field].off) is not None or field in _UNBOUNDED:
-            preset.take(field, box["checked"]._replace(value=-1 if off is None else off))
-    elif field == "logit_bias":
-        preset.take(field, entry._replace(value=bans_as_false(entry.value)))
-    elif entry.value != [""] and (field != "seed" or entry.value not in (-1, "-1")):
+def _last_part(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _take_field(preset: Preset, field: str, entry: Entry) -> None:
+    if field == "logit_bias":
+        preset.take(field, entry.with_value(bans_as_false(entry.value)))
+        return
+    if isinstance(entry.value, Table):
+        _take_checkbox(preset, field, entry)
+        return
+    is_random_seed = field == "seed" and entry.value in (-1, "-1")
+    if entry.value != [""] and not is_random_seed:  # LM Studio saves these for an empty box.
+        preset.take(field, entry)
+
+
+def _take_checkbox(preset: Preset, field: str, entry: Entry) -> None:
+    """Take `{"checked": …, "value": …}`. If the box is not checked, the value is a leftover."""
+    box = _members(entry.value)
+    if not preset.is_false(box.get("checked")):
         preset.take(field, box.get("value", entry))
+        return
+    off = preset.fields.specs[field].off
+    if off is not None:
+        preset.take(field, box["checked"].with_value(off))
+    elif field in ("n_predict", "reasoning_budget"):
+        preset.take(field, box["checked"].with_value(-1))  # It is unbounded.
 
 
-def _add_structure(preset: Preset, parts: dict[str, Entry]) -> None:
-    kind = parts["type"].value if "type" in parts else "none"
-    if kind == "json":
-        schema = parts.get("jsonschema")
-        preset.take("json_schema", schema or parts["type"]._replace(value={"type": "object"}))
-    elif kind == "gbnf" and "gbnfgrammar" in parts:
-        preset.take("grammar", parts["gbnfgrammar"])
-    elif kind != "none":
-        raise expected("of the type none, json or gbnf", kind)
+def _take_structured_output(preset: Preset, members: dict[str, Entry]) -> None:
+    kind = members.get("type")
+    if kind is None or kind.value == "none":
+        return
+    if kind.value == "json":
+        any_object = kind.with_value({"type": "object"})
+        preset.take("json_schema", members.get("jsonschema", any_object))
+    elif kind.value == "gbnf" and "gbnfgrammar" in members:
+        preset.take("grammar", members["gbnfgrammar"])
+    else:
+        raise expected("of the type none, json or gbnf", kind.value)
 
 
-def _add_mirostat(preset: Preset, parts: dict[str, Entry]) -> None:
-    if "version" in parts:
-        preset.take("mirostat", parts["version"])
-    for name, field in (("learningrate", "mirostat_eta"), ("targetentropy", "mirostat_tau")):
-        if name in parts and preset.is_on("mirostat"):
-            preset.take(field, parts[name])
+def _take_mirostat(preset: Preset, members: dict[str, Entry]) -> None:
+    if "version" in members:
+        preset.take("mirostat", members["version"])
+    if not preset.is_on("mirostat"):
+        return
+    if "learningrate" in members:
+        preset.take("mirostat_eta", members["learningrate"])
+    if "targetentropy" in members:
+        preset.take("mirostat_tau", members["targetentropy"])
 
 
-PROVIDES = (Format("lmstudio", "an LM Studio preset", detect, one_preset(read)),)
+PROVIDES = (
+    Format(name="lmstudio", title="an LM Studio preset", detect=detect, presets=one_preset(read)),
+)

@@ -1,30 +1,35 @@
-"""What other tools' files and their names look like. Telling needs none of the readers."""
+"""What other tools' files and their names look like.
+
+Loading one of our own profiles asks these questions too, so this module imports no reader.
+"""
 
 import re
 from collections.abc import Mapping
 
 PRESET_ENDINGS = (".ini", ".sh", ".bat", ".cmd", ".ps1", ".gguf", ".modelfile", ".service")
-"""A word with one of these is a file, and not the name of a profile."""
+"""A word with one of these endings names a file, and not a profile to search for."""
 
 MARKDOWN = (".md", ".markdown")
 
 NEVER_OURS = ("generation_config.json",)
-"""Such a file is that tool's, even if all of its keys are also ours."""
+"""A file with such a name is another tool's, even if all of its keys are also ours."""
 
 WORTH_CHECKING = re.compile(r".*\.(ini|modelfile)|modelfile(\..*)?", re.IGNORECASE)
-"""What `llmprof check` takes from a folder, besides our own formats."""
+"""`llmprof check` takes files with these names from a folder, besides our own formats."""
 
 _MANIFEST = re.compile(r'^apiVersion *+:|\A\s*+\{\s*+"(?:apiVersion|kind)" *+:', re.MULTILINE)
 
 
 def is_manifest(content: str) -> bool:
-    """Whether YAML or JSON is for Kubernetes. Such a file may hold several documents."""
-    return "apiVersion" in content and bool(_MANIFEST.search(content))
+    """Tell whether YAML or JSON is for Kubernetes. Such a file may hold several documents."""
+    return "apiVersion" in content and _MANIFEST.search(content) is not None
 
 
 def holds_overrides(document: object) -> bool:
-    """Whether it has the shape of TabbyAPI's overrides, all of whose keys may be ours too."""
-    values = document.values() if isinstance(document, Mapping) else ()
-    return all(isinstance(value, Mapping | None) for value in values) and any(
-        "override" in value for value in values if value
-    )
+    """Tell whether a document has the shape of TabbyAPI's overrides, whose keys may be ours too."""
+    if not isinstance(document, Mapping):
+        return False
+    values = [value for value in document.values() if value is not None]
+    if not all(isinstance(value, Mapping) for value in values):
+        return False
+    return any("override" in value for value in values)

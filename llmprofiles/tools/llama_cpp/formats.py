@@ -1,15 +1,22 @@
-"""What is read and written for llama.cpp. Its launchers are in `launchers/`."""
+"""What is read and written for llama.cpp. The files that start it are read in `launchers/`."""
 
 from llmprofiles.tools.common.export import Target
 from llmprofiles.tools.common.source import Format, one_preset
-from llmprofiles.tools.llama_cpp import read_gguf, read_props, write_flags, write_ini
+from llmprofiles.tools.llama_cpp import flags, gguf, ini, props
 from llmprofiles.tools.llama_cpp.server import LlamaServer
 
 _SERVER = LlamaServer()
 PROVIDES = (
-    Format("gguf", "a GGUF's metadata", read_gguf.detect, one_preset(read_gguf.read)),
-    Format("props", "llama-server's /props", read_props.detect, one_preset(read_props.read)),
-    Target("llama-server", write_flags.export, _SERVER.arguments),
-    Target("llama-ini", write_ini.export),
+    Format(
+        name="gguf", title="a GGUF's metadata", detect=gguf.detect, presets=one_preset(gguf.read)
+    ),
+    Format(
+        name="props",
+        title="llama-server's /props",
+        detect=props.detect,
+        presets=one_preset(props.read),
+    ),
+    Target(name="llama-server", export=flags.export, arguments=_SERVER.arguments),
+    Target(name="llama-ini", export=ini.export),
     _SERVER,
 )

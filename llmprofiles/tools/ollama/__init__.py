@@ -2,13 +2,17 @@
 
 from llmprofiles.tools.common.export import Target
 from llmprofiles.tools.common.source import Format, one_preset
-from llmprofiles.tools.ollama.read_modelfile import detect, read
+from llmprofiles.tools.ollama import modelfile
 from llmprofiles.tools.ollama.server import Ollama
-from llmprofiles.tools.ollama.write_modelfile import export
 
 _SERVER = Ollama()
 PROVIDES = (
-    Format("ollama", "an Ollama Modelfile", detect, one_preset(read)),
-    Target("ollama", export, _SERVER.arguments),
+    Format(
+        name="ollama",
+        title="an Ollama Modelfile",
+        detect=modelfile.detect,
+        presets=one_preset(modelfile.read),
+    ),
+    Target(name="ollama", export=modelfile.export, arguments=_SERVER.arguments),
     _SERVER,
 )

@@ -1,4 +1,4 @@
-"""vLLM's flags, TabbyAPI's overrides and LiteLLM's model list."""
+"""The flags and the config file of `vllm serve`."""
 
 import pytest
 
@@ -76,73 +76,3 @@ def test_vllms_template_arguments_steer_thinking(load):
 )
 def test_a_vllm_flag_that_is_not_taken_is_told(load, flags, message):
     assert message in said(load("a.sh", f"vllm serve m {flags}"))
-
-
-TABBY = """temperature: {override: 0.2, force: true}
-top_p: {override: 0.7, force: false}
-max_tokens: {override: 90, force: }
-banned_tokens: {override: [7]}
-logit_bias: {override: }
-"""
-
-
-def test_tabbys_force_is_a_lock_and_the_rest_are_defaults(write):
-    write("a.yml", TABBY)
-    config = Resolver.load("a.yml", env={}).resolve({"temperature": 1.5, "top_p": 0.9}).config
-    assert (config.temperature, config.top_p, config.top_k, config.n_predict) == (0.2, 0.9, 0, 90)
-    assert config.logit_bias == ((7, False),)
-
-
-def test_an_imported_tabby_file_keeps_its_lock(write, llmprof):
-    write("a.yml", TABBY)
-    llmprof("import", "a.yml", "-o", "p.yaml")
-    assert Resolver.load("p.yaml", env={}).resolve({"temperature": 1.5}).config.temperature == 0.2
-
-
-@pytest.mark.parametrize(
-    ("line", "message"),
-    [
-        ("top_a: {override: 0.2}", "top_a (a.yml:1) is left out"),
-        ("stop: {override: [a], additive: true}", "a request's stop replaces a profile's"),
-        ("stop: {override: [a, 7]}", "a token id in stop"),
-        ("top_k: {override: 3, forced: true}", 'did you mean "force"?'),
-    ],
-)
-def test_a_tabby_override_that_is_not_taken_is_told(load, line, message):
-    assert message in said(load("a.yml", line))
-
-
-LITELLM = """model_list:
-  - model_name: chat
-    litellm_params:
-      model: openai/chat
-      api_key: secret
-      rpm: 6
-      options:
-      temperature: 0.2
-      max_tokens: 90
-      extra_body: {top_k: 7, chat_template_kwargs: {enable_thinking: false}}
-  - model_name: chat
-    litellm_params: {top_p: os.environ/TOP_P, temprature: 1}
-router_settings:
-  default_litellm_params: {temperature: 0.9, seed: 3}
-"""
-
-
-def test_a_litellm_model_lies_over_the_routers_defaults(load):
-    result = load("a.yaml#chat", LITELLM)
-    values = {"temperature": 0.2, "n_predict": 90, "top_k": 7, "seed": 3, "reasoning": "off"}
-    assert taken(result) == values
-    assert said(result) == ""
-    assert "secret" not in said(result, "info")
-
-
-def test_the_files_that_litellm_includes_are_told(load):
-    assert "include (a.yaml:15) is not read" in said(load("a.yaml#chat", LITELLM + "include: [b]"))
-
-
-def test_a_litellm_value_that_is_not_taken_is_told(load):
-    result = load("a.yaml#chat-2", LITELLM)
-    assert taken(result) == {"temperature": 0.9, "seed": 3}
-    assert "top_p (a.yaml:12) is left out" in said(result)
-    assert 'did you mean "temperature"?' in said(result)

@@ -10,7 +10,9 @@ import pytest
 from llmprofiles import Resolver
 from tests.conftest import LLMPROF, free_port, http_json, llama_server, require, running
 from tests.fields import SAMPLING
-from tests.tools.exports.conftest import spelt
+from tests.tools.conftest import spell_request
+
+pytestmark = pytest.mark.peer
 
 GRAMMAR = '# It\'s $HOME; `id`\nroot ::= "\\"" word "\\\\\\n" word\nword ::= [a-c]{2}\n'
 VALUES = {
@@ -59,7 +61,9 @@ def assert_runs_our_values(reply, config, but=NOT_BY_FLAG):
     assert len(shown) >= 30
     for field in shown:
         expected = ours[field]
-        assert used[field] == (pytest.approx(expected) if type(expected) is float else expected)
+        if isinstance(expected, float):
+            expected = pytest.approx(expected)
+        assert used[field] == expected
     assert re.match(r'"[a-c]{2}\\\n', reply["content"])
 
 
@@ -71,8 +75,11 @@ def test_the_flags_survive_a_real_shell(export, model, folder):
     texts = ["\nUser:", 'it\'s "x", $HOME', "a\\nb", "none", "--é"]
     values = {"stop": texts, "dry_sequence_breakers": texts, "logit_bias": [[5, -1], [6, False]]}
     result = export("llama-server", **VALUES, **values, model=str(model))
-    assert re.findall(r"notice: (\w+) .* does not carry over", result.stderr) == list(NOT_BY_FLAG)
-    server, port = shlex.quote(require("llama-server")), free_port()
+    assert [notice.field for notice in result.notices if notice.kind == "unsupported"] == list(
+        NOT_BY_FLAG
+    )
+    server = shlex.quote(require("llama-server"))
+    port = free_port()
     flags = f"$({shlex.quote(LLMPROF)} export --to llama-server --profile source.json)"
     url = f"http://127.0.0.1:{port}"
     script = f'eval "exec {server} --host 127.0.0.1 --port {port} {flags}"'
@@ -83,7 +90,7 @@ def test_the_flags_survive_a_real_shell(export, model, folder):
 
 @contextmanager
 def router(preset, folder, monkeypatch):
-    """llama-server with a preset, and no cached models of the user's in reach."""
+    """Run llama-server with a preset, and no cached models of the user's in reach."""
     monkeypatch.setenv("LLAMA_CACHE", str(folder / "cache"))
     with llama_server("--models-preset", preset, "--offline", log=folder / "log") as url:
         (name,) = (entry["id"] for entry in http_json(f"{url}/models")["data"])
@@ -115,14 +122,14 @@ def test_a_request_carries_what_flags_cannot(model):
     extra = {"min_keep": 2, "n_probs": 2, "n_discard": 5, "stop": ["zz"], "logit_bias": [[9, 1.5]]}
     extra["dry_sequence_breakers"] = ["#", "none"]
     config = Resolver.load(env={}, cli=VALUES | extra).resolve().config
-    body, gaps = spelt("llama.cpp", VALUES | extra, form="native")
+    native = spell_request("llama.cpp", VALUES | extra, form="native")
     other = {"json_schema": {"const": 7}, "dry_sequence_breakers": [], "n_predict": 40, "temp": 0}
-    chat, _ = spelt("llama.cpp", other)
+    chat = spell_request("llama.cpp", other)
     with llama_server("-m", model, "-c", 512) as url:
-        reply = http_json(f"{url}/completion", {"prompt": "Hi", **body})
+        reply = http_json(f"{url}/completion", {"prompt": "Hi", **native.body})
         messages = [{"role": "user", "content": "Hi"}]
-        answer = http_json(f"{url}/v1/chat/completions", {"messages": messages, **chat})
-    assert not gaps
+        answer = http_json(f"{url}/v1/chat/completions", {"messages": messages, **chat.body})
+    assert not native.lost
     assert_runs_our_values(reply, config, but=["logit_bias"])
     assert reply["generation_settings"]["logit_bias"] == [{"token": 9, "bias": 1.5}]
     assert json.loads(answer["choices"][0]["message"]["content"]) == 7

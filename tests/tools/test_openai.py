@@ -13,8 +13,8 @@ from pydantic import TypeAdapter
 from llmprofiles import Resolver
 from llmprofiles.settings import thinking
 from tests.fields import SAMPLING
-from tests.tools.exports import strategies
-from tests.tools.exports.conftest import spelt
+from tests.tools import strategies
+from tests.tools.conftest import fields_with, spell_request
 
 CLOSED = {
     "type": "object",
@@ -22,10 +22,6 @@ CLOSED = {
     "required": ["a"],
     "additionalProperties": False,
 }
-
-
-def lost(body):
-    return {gap.field for gap in body.gaps}
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +32,12 @@ def chat_parameters():
 @settings(max_examples=60)
 @given(values=strategies.settings())
 def test_any_config_gives_a_body_that_the_real_client_takes(chat_parameters, values):
-    chat = spelt("openai", values).values | {"model": "m", "messages": []}
+    chat = spell_request("openai", values).body | {"model": "m", "messages": []}
     inspect.signature(Completions.create).bind(None, **chat)
     chat_parameters.validate_python(chat, strict=True)
     # The planner keeps thinking from a text route.
     plain = {field: value for field, value in values.items() if field not in thinking.FIELDS}
-    text = spelt("openai", plain, form="text").values
+    text = spell_request("openai", plain, form="text").body
     inspect.signature(TextCompletions.create).bind(None, model="m", prompt="", **text)
 
 
@@ -50,15 +46,20 @@ def test_any_config_gives_a_body_that_the_real_client_takes(chat_parameters, val
 @given(values=strategies.settings())
 def test_a_value_that_acts_is_sent_or_reported(kind, values):
     ours = Resolver.load(env={}, cli=values).resolve()
-    body = spelt(kind, values)
-    sent = body.values | body.values.get("structured_outputs", {})
-    sent.pop("structured_outputs", None)
+    request = spell_request(kind, values)
+    sent = dict(request.body)
+    sent.update(sent.pop("structured_outputs", {}))
     theirs = Resolver.load(env={}).resolve(sent)
-    if lost(body) & {"mirostat", "min_keep"}:  # Without these, other stages settle the pick.
+    if request.lost & {"mirostat", "min_keep"}:  # Without these, other stages settle the pick.
         return
-    settled = ("temperature", "top_k", "top_p", "min_p") if ours.chain[-1] == "greedy" else ()
-    assert not settled or theirs.chain[-1] == "greedy" or "typical_p" in lost(body)
-    for field in values.keys() & SAMPLING.keys() - lost(body) - {"samplers", *settled}:
+
+    fields = (values.keys() & SAMPLING.keys()) - request.lost - {"samplers"}
+    if ours.chain[-1] == "greedy":
+        assert theirs.chain[-1] == "greedy" or "typical_p" in request.lost
+        fields -= {"temperature", "top_k", "top_p", "min_p"}
+    if ours.value("reasoning") == "auto" and "reasoning_effort" in sent:
+        fields.discard("reasoning")  # Read back as a request, an effort turns thinking on.
+    for field in fields:
         only_tunes = SAMPLING[field].off is None and SAMPLING[field].stage
         if ours.effect(field).acts and not only_tunes:
             # An empty schema in a response_format is read as any object.
@@ -76,7 +77,7 @@ def test_the_export_is_a_chat_body_with_the_defaults_that_differ(export):
         "top_logprobs": 3,
         "logit_bias": {"7": -100},
     }
-    assert [line.split()[1] for line in result.stderr.splitlines()] == ["top_k", "min_p"]
+    assert [notice.field for notice in result.notices] == ["top_k", "min_p"]
 
 
 def test_vllm_gets_its_own_keys(export):
@@ -90,37 +91,55 @@ def test_vllm_gets_its_own_keys(export):
         "repetition_penalty": 1.1,
         "structured_outputs": {"grammar": grammar},
     }
-    assert "vLLM runs penalties → min_p → top_k → top_p, not" in result.stderr
+    assert "samplers" in fields_with(result, "tool_cannot")
 
 
 def test_values_out_of_the_range_are_brought_in_and_reported():
     values = {"temperature": 3, "presence_penalty": -5, "stop": list("abcde"), "n_predict": 0}
-    body = spelt("openai", values, values)
-    expected = {"temperature": 2, "presence_penalty": -2, "stop": list("abcd")}
-    assert body.values == expected | {"max_completion_tokens": 1}
-    assert lost(body) == values.keys()
+    request = spell_request("openai", values, values)
+    assert request.body == {
+        "temperature": 2,
+        "presence_penalty": -2,
+        "stop": list("abcd"),
+        "max_completion_tokens": 1,
+    }
+    assert request.lost == values.keys()
 
 
 @pytest.mark.parametrize(("kind", "values"), [("openai", {"top_k": 1}), ("vllm", {"top_p": 0})])
 def test_a_greedy_pick_that_cannot_be_spelt_becomes_temperature_0(kind, values):
-    assert spelt(kind, values, values) == ({"temperature": 0}, ())
+    request = spell_request(kind, values, values)
+    assert request.body == {"temperature": 0}
+    assert not request.lost
 
 
 def test_a_stage_that_does_not_run_is_sent_as_off():
-    body = spelt("vllm", {"samplers": ["top_k"], "presence_penalty": 1}, ["samplers"])
-    assert body == ({"presence_penalty": 0, "temperature": 1, "min_p": 0, "top_p": 1}, ())
+    request = spell_request("vllm", {"samplers": ["top_k"], "presence_penalty": 1}, ["samplers"])
+    assert request.body == {"presence_penalty": 0, "temperature": 1, "min_p": 0, "top_p": 1}
+    assert not request.lost
 
 
-def test_only_a_schema_that_openai_enforces_goes_unreported():
-    def sent(schema):
-        body = spelt("openai", {"json_schema": schema}, ["json_schema"])
-        return body.values["response_format"], lost(body)
+def request_with_schema(schema):
+    return spell_request("openai", {"json_schema": schema}, ["json_schema"])
 
+
+def test_a_closed_schema_is_sent_as_strict():
+    request = request_with_schema(CLOSED)
     strict = {"name": "output", "schema": CLOSED, "strict": True}
-    assert sent(CLOSED) == ({"type": "json_schema", "json_schema": strict}, set())
-    assert sent({"type": "object"}) == ({"type": "json_object"}, set())
-    assert sent(CLOSED | {"properties": {"a": {"type": "object"}}})[1] == {"json_schema"}
+    assert request.body["response_format"] == {"type": "json_schema", "json_schema": strict}
+    assert not request.lost
+
+
+def test_a_schema_for_any_object_is_sent_as_json_mode():
+    request = request_with_schema({"type": "object"})
+    assert request.body["response_format"] == {"type": "json_object"}
+    assert not request.lost
+
+
+def test_a_schema_that_openai_does_not_enforce_is_reported():
+    request = request_with_schema(CLOSED | {"properties": {"a": {"type": "object"}}})
+    assert request.lost == {"json_schema"}
 
 
 def test_a_text_completion_is_not_left_at_its_16_tokens():
-    assert spelt("vllm", {}, ["n_predict"], "text").values == {"max_tokens": None}
+    assert spell_request("vllm", {}, ["n_predict"], "text").body == {"max_tokens": None}

@@ -31,7 +31,8 @@ def test_what_is_left_out_has_our_default_there(export, resolved):
     _, sampling = exported(export)
     ours = resolved()["sampling"] | {"mirostat_mode": 0, "max_tokens": -1}
     for method in (Llama.create_chat_completion, Llama.create_completion):
-        defaults = {k: p.default for k, p in inspect.signature(method).parameters.items()}
+        parameters = inspect.signature(method).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
         for key in (defaults.keys() & ours.keys()) - {"logit_bias"}:
             assert sampling.get(key, defaults[key]) == ours[key], key
 
@@ -43,9 +44,8 @@ def test_the_real_llama_obeys_the_grammar_and_the_ban(export, model):
     llama = Llama(**load, n_threads_batch=1, verbose=False)
 
     def answer(sampling):
-        return llama.create_chat_completion(MESSAGES, **sampling)["choices"][0]["message"][
-            "content"
-        ]
+        reply = llama.create_chat_completion(MESSAGES, **sampling)
+        return reply["choices"][0]["message"]["content"]
 
     first = answer(sampling)
     assert first in ("'\"a", "'\"b")

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 
 from llmprofiles import Resolver
 from tests.fields import FIELDS, SAMPLING
-from tests.tools.exports import strategies
+from tests.tools import strategies
 
 # These two pairs give the same tokens in either order.
 EITHER_ORDER = ({"top_k", "temperature"}, {"top_k", "min_p"})
-FOREIGN = {
+FORMAT_OF_TARGET = {
     "llama-server": "llama-server",
     "llama-ini": "llama-server",
     "ollama": "ollama",
@@ -28,23 +28,35 @@ def resolve(*args, env=None, **options):
 
 
 def reported(result):
-    pattern = r"^notice: (\w+) .*(?:does not carry over|is written as)"
-    return set(re.findall(pattern, result.stderr, re.MULTILINE))
+    """Return the fields that an export said it loses, or writes as another value."""
+    return {
+        notice.field
+        for notice in result.notices
+        if notice.kind == "unsupported" or notice.code == "tool_cannot"
+    }
 
 
 def differences(ours, theirs):
-    """Compared as JSON, in which a ban (false) is no bias of 0."""
-    return {f for f in FIELDS if json.dumps(ours.value(f)) != json.dumps(theirs.value(f))}
+    """Return the fields that differ as JSON, in which a ban (false) is no bias of 0."""
+    return {
+        field
+        for field in FIELDS
+        if json.dumps(ours.value(field)) != json.dumps(theirs.value(field))
+    }
 
 
 def sums(biases):
-    found = {}
+    """Return the whole bias of each token, where a ban is minus infinity."""
+    totals = {}
     for token, bias in biases:
-        found[token] = found.get(token, 0) + (float("-inf") if bias is False else bias)
-    return found
+        if bias is False:
+            bias = float("-inf")
+        totals[token] = totals.get(token, 0) + bias
+    return totals
 
 
 def orders(chain):
+    """Return the pairs of stages whose order matters, each in the order of `chain`."""
     return {pair for pair in combinations(chain, 2) if set(pair) not in EITHER_ORDER}
 
 
@@ -52,10 +64,11 @@ def orders(chain):
 @given(strategies.settings(), strategies.limits)
 def test_a_profile_comes_back_exactly_with_its_limits(export, values, limits):
     result = export("profile", "-o", "out.yaml", "--force", limits=limits, **values)
-    ours, theirs = resolve("source.json"), resolve("out.yaml")
+    ours = resolve("source.json")
+    theirs = resolve("out.yaml")
     assert not reported(result)
     assert not differences(ours, theirs)
-    assert [x.rules() for x in theirs.limits] == [x.rules() for x in ours.limits]
+    assert [limit.rules() for limit in theirs.limits] == [limit.rules() for limit in ours.limits]
 
 
 @settings(max_examples=100)
@@ -81,13 +94,14 @@ def test_a_real_shell_sets_the_variables_to_the_same_values(export, values):
     assert differences(resolve("source.json"), resolve(env=env)) <= set(unwritten)
 
 
-@pytest.mark.parametrize("target", FOREIGN)
+@pytest.mark.parametrize("target", FORMAT_OF_TARGET)
 @settings(max_examples=100)
 @given(values=strategies.settings())
 def test_another_tools_file_comes_back_with_all_that_acts(export, target, values):
     name = "out.ini" if target == "llama-ini" else "out"
     lost = reported(export(target, "-o", name, "--force", **values))
-    ours, theirs = resolve("source.json"), resolve(f"{FOREIGN[target]}:{name}")
+    ours = resolve("source.json")
+    theirs = resolve(f"{FORMAT_OF_TARGET[target]}:{name}")
     # Without its dynamic range or its mirostat, what is left may be greedy too.
     is_greedy = "greedy" in ours.chain or ("greedy" in theirs.chain and bool(lost))
     for field in differences(ours, theirs) - lost - {"samplers"}:

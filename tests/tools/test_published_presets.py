@@ -9,12 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from llmprofiles.base.errors import LOSSES
 from tests.conftest import ROOT
 from tests.fields import DEFAULTS
 
 FOLDER = Path(ROOT.parent, "shared", "presets")
 
-HF, NEUTRAL = "top_k=50 top_p=1 min_p=0", "temperature=1 top_k=0 top_p=1 min_p=0"
+HF = "top_k=50 top_p=1 min_p=0"
+NEUTRAL = "temperature=1 top_k=0 top_p=1 min_p=0"
 OLLAMA = "top_p=0.9 min_p=0"
 GEMMA = "temperature=0.3 top_k=64 frequency_penalty=1 repeat_penalty=1.1"
 QWEN = "temperature=0.6 top_k=20 frequency_penalty=1"
@@ -119,17 +121,32 @@ def test_every_file_has_its_line():
     assert files == {name.partition("#")[0] for name in EXPECTED}
 
 
+def read_pairs(text):
+    """Return the values in a text such as `top_k=5 stop=["a"]`."""
+    values = {}
+    for pair in text.split():
+        field, _, value = pair.partition("=")
+        values[field] = json.loads(value)
+    return values
+
+
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_published_preset_imports_with_its_values(llmprof, resolved, name):
-    pairs, chain, *lost = EXPECTED[name]
-    expected = {k: json.loads(v) for k, _, v in (pair.partition("=") for pair in pairs.split())}
-    reference = ("textgen:" if name in PASS_FOR_OURS else "") + str(FOLDER / name)
+    pairs, chain, *lost_keys = EXPECTED[name]
+    reference = str(FOLDER / name)
+    if name in PASS_FOR_OURS:
+        reference = f"textgen:{reference}"
+
     assert llmprof("import", reference, "-o", "p.yaml").exit_code == 0
-    imported, direct = resolved("-p", "p.yaml"), resolved("-p", reference)
-    assert (imported["sampling"], imported["runtime"]) == (direct["sampling"], direct["runtime"])
+    imported = resolved("-p", "p.yaml")
+    direct = resolved("-p", reference)
+    assert imported["sampling"] == direct["sampling"]
+    assert imported["runtime"] == direct["runtime"]
+
     values = direct["sampling"] | {"n_ctx": direct["runtime"]["n_ctx"]}
     del values["samplers"]
-    assert values == json.loads(json.dumps({field: DEFAULTS[field] for field in values})) | expected
+    defaults = json.loads(json.dumps({field: DEFAULTS[field] for field in values}))
+    assert values == defaults | read_pairs(pairs)
     assert direct["chain"] == chain.split()
-    losses = [n for n in direct["notices"] if n["kind"] in ("unsupported", "unknown_key")]
-    assert [notice["message"].split()[0] for notice in losses] == lost
+    losses = [notice for notice in direct["notices"] if notice["kind"] in LOSSES]
+    assert [notice["message"].split()[0] for notice in losses] == lost_keys

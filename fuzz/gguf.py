@@ -11,7 +11,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["llmprofiles.parsing"]):
-    from llmprofiles.parsing.gguf import BadFile, Reader
+    from llmprofiles.parsing.gguf import BadFile, HeaderReader
 
 
 def text(value: str) -> bytes:
@@ -35,13 +35,13 @@ def seed() -> bytes:
 
 def check(data: bytes) -> None:
     try:
-        reader = Reader(data)
-        header = reader.header()
+        reader = HeaderReader(data)
+        header = reader.read_metadata()
         assert header.context_length is None or header.context_length > 0
         assert header.chat_template != ""
-        assert reader.file_size(header) >= 24
-    except BadFile as bad:
-        if not bad.fault.isprintable():
+        assert reader.read_file_size(header) >= 24
+    except BadFile as error:
+        if not error.fault.isprintable():
             raise
 
 

@@ -1,60 +1,92 @@
-"""Docker's compose files."""
+"""Docker's compose files: the command of each service."""
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
-from llmprofiles.launchers.starts import Start, Starter, assigned, neighbours
-from llmprofiles.parsing.table import Table, inner, tables
-from llmprofiles.parsing.words import DOUBT, Word
+from llmprofiles.base.origin import Span
+from llmprofiles.launchers.commands import LauncherFile, files_beside, parse_assignments
+from llmprofiles.launchers.scripts.interpreter import ShellCommand
+from llmprofiles.parsing.arguments import Word
+from llmprofiles.parsing.table import Table, table_at, tables_at
 from llmprofiles.tools.common.source import Source
 
-_USUAL_NAME = re.compile(r"((?:docker-)?compose)\.ya?ml")
-_HAS_A_DEFAULT = re.compile(r"\$\{\w++:?-")
+_KEYS_OF_A_SERVICE = {"image", "build", "extends", "command"}
+_STANDARD_FILE_NAME = re.compile(r"(?P<stem>(?:docker-)?compose)\.ya?ml")
+_REFERENCE_WITH_DEFAULT = re.compile(r"\$\{\w++:?-")
 
 
 def detect(source: Source) -> bool:
-    services = inner(source.table, "services") if "services" in source.keys else {}
-    marks = ("image", "build", "extends", "command")
-    return any(isinstance(s, Table) and not s.keys().isdisjoint(marks) for s in services.values())
+    """Tell whether `source` is a compose file."""
+    if "services" not in source.keys:
+        return False
+    services = table_at(source.table, "services")
+    return any(_KEYS_OF_A_SERVICE.intersection(table_at(services, name)) for name in services)
 
 
-def starts(source: Source) -> Iterator[Start]:
-    starter, services = Starter(source.text), inner(source.table, "services")
-    usual = _USUAL_NAME.fullmatch(Path(source.text.name).name)
-    overrides = [f"{usual[1]}.override.{ending}" for ending in ("yml", "yaml")] if usual else []
+def read_commands(source: Source) -> list[ShellCommand]:
+    """Return the commands of all the services."""
+    file = LauncherFile(source.text)
+    services = table_at(source.table, "services")
+    commands = []
     for name in services:
-        service = inner(services, name)
-        words = [*_words(starter, service, "entrypoint"), *_words(starter, service, "command")]
-        written = str([service.get(key) for key in ("entrypoint", "command", "environment")])
-        unasked = [".env", *overrides] if _HAS_A_DEFAULT.search(written) else overrides
-        unread = _unread(starter, service) + neighbours(source, services.spans[name][0], *unasked)
-        environment = _environment(starter, service)
-        yield from starter.starts(words, environment, unread, starter.image(service), name)
+        service = table_at(services, name)
+        words = _words(file, service, "entrypoint") + _words(file, service, "command")
+        unread = _named_files(file, service)
+        unread += _implicit_files(source, service, services.key_span(name))
+        environment = _environment(file, service)
+        image = file.image_of(service)
+        commands += file.commands(words, environment, unread=unread, image=image, name=name)
+    return commands
 
 
-def _words(starter: Starter, service: Table, key: str) -> list[Word]:
-    words = [starter.filled(word, {}) for word in starter.listed(service, key)]
-    return starter.split(words[0]) if isinstance(service.get(key), str) else words
+def _interpolated(file: LauncherFile, table: Table, key: str) -> list[Word]:
+    """Return the texts under `key`, as compose reads them in an empty environment."""
+    return [file.interpolate(word, {}) for word in file.words_at(table, key)]
 
 
-def _environment(starter: Starter, service: Table) -> dict[str, Word]:
-    table = service.get("environment")
-    if not isinstance(table, Table):
-        return assigned(starter.filled(w, {}) for w in starter.listed(service, "environment"))
-    found = {name: Word(f"${name}{DOUBT}", table.spans[name][0]) for name in table}
-    return found | {
-        name: starter.filled(word, {}) for name in table for word in starter.listed(table, name)
-    }
+def _words(file: LauncherFile, service: Table, key: str) -> list[Word]:
+    """Return the words of `entrypoint` or `command`, which is a list of them or one line."""
+    words = _interpolated(file, service, key)
+    if isinstance(service.get(key), str):
+        return file.split(words[0])
+    return words
 
 
-def _unread(starter: Starter, service: Table) -> list[Word]:
-    if long_form := tables(service, "env_file"):
-        files = [word for table in long_form for word in starter.listed(table, "path")]
+def _environment(file: LauncherFile, service: Table) -> dict[str, Word]:
+    """Read `environment`, which is a list of `NAME=value` or a mapping."""
+    mapping = service.get("environment")
+    if not isinstance(mapping, Table):
+        return parse_assignments(_interpolated(file, service, "environment"))
+    environment = {}
+    for name in mapping:
+        if values := _interpolated(file, mapping, name):
+            environment[name] = values[-1]
+        else:  # A name alone passes on a value from outside.
+            environment[name] = Word.uncertain(f"${name}", mapping.key_span(name))
+    return environment
+
+
+def _named_files(file: LauncherFile, service: Table) -> list[Word]:
+    """Return what a service names that may hold more of its settings."""
+    files = []
+    if entries := tables_at(service, "env_file"):
+        for entry in entries:
+            files += file.words_at(entry, "path")
     else:
-        files = starter.listed(service, "env_file")
+        files += file.words_at(service, "env_file")
     if "build" in service:
-        files.append(Word("its Dockerfile", service.spans["build"][0]))
+        files.append(Word(marked="its Dockerfile", span=service.key_span("build")))
     if "extends" in service:
-        files.append(Word("the service that it extends", service.spans["extends"][0]))
+        files.append(Word(marked="the service that it extends", span=service.key_span("extends")))
     return files
+
+
+def _implicit_files(source: Source, service: Table, span: Span) -> list[Word]:
+    """Return the files beside this one that compose reads unasked, if they could matter."""
+    names = []
+    written = str([service.get(key) for key in ("entrypoint", "command", "environment")])
+    if _REFERENCE_WITH_DEFAULT.search(written):  # Any other reference is uncertain anyway.
+        names.append(".env")
+    if standard := _STANDARD_FILE_NAME.fullmatch(Path(source.text.name).name):
+        names += [f"{standard['stem']}.override.yml", f"{standard['stem']}.override.yaml"]
+    return files_beside(source, names, span)

@@ -1,85 +1,127 @@
-"""Dockerfiles: what the last stage runs."""
+"""Dockerfiles: the command that the last stage runs."""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from llmprofiles.launchers.lines import whole_lines
-from llmprofiles.launchers.starts import Start, Starter, assigned
-from llmprofiles.parsing.words import Finder, Word
+from llmprofiles.launchers.commands import LauncherFile, logical_lines, parse_assignments
+from llmprofiles.launchers.scripts.interpreter import ShellCommand
+from llmprofiles.launchers.scripts.lexer import SpanFinder
+from llmprofiles.parsing.arguments import Word
+from llmprofiles.parsing.text import Text
 from llmprofiles.tools.common.source import Source
 from llmprofiles.tools.ollama.read_modelfile import is_dockerfile
 
-_BETWEEN = re.compile(r"^[ \t]*+#[^\n]*+\n?|\\[ \t]*+\n++", re.MULTILINE)
-_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?["']?([A-Za-z_]\w*+)""")
-
-
-@dataclass
-class _Stage:
-    image: Word | None = None
-    environment: dict[str, Word] = field(default_factory=dict)
-    entrypoint: list[Word] = field(default_factory=list)
-    arguments: list[Word] = field(default_factory=list)
+_COMMENT_OR_CONTINUATION = re.compile(r"^[ \t]*+#[^\n]*+\n?|\\[ \t]*+\n++", re.MULTILINE)
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?["']?(?P<last_line>[A-Za-z_]\w*+)""")
 
 
 def detect(source: Source) -> bool:
+    """Tell whether `source` is a Dockerfile, and not a Modelfile, which also starts with FROM."""
     return is_dockerfile(source)
 
 
-def starts(source: Source) -> Iterator[Start]:
-    starter, stage = Starter(source.text), _Stage()
-    stages: dict[str, _Stage] = {}
-    build_arguments: dict[str, Word] = {}
-    inherits_arguments = False
-    for instruction, rest in _instructions(source):
-        known = build_arguments | stage.environment
+def read_commands(source: Source) -> list[ShellCommand]:
+    """Return the command of the last stage, or those of the script that it hands to a shell."""
+    file = LauncherFile(source.text)
+    build = _DockerBuild(file)
+    for instruction, argument in _instructions(source.text):
+        build.apply(instruction, argument)
+    stage = build.stage
+    return file.commands(stage.entrypoint + stage.cmd, stage.environment, image=stage.image)
+
+
+@dataclass(kw_only=True)
+class _BuildStage:
+    """What the instructions from one FROM onwards have set."""
+
+    image: Word | None = None
+    environment: dict[str, Word] = field(default_factory=dict)
+    entrypoint: list[Word] = field(default_factory=list)
+    cmd: list[Word] = field(default_factory=list)
+    cmd_is_inherited: bool = False
+
+
+class _DockerBuild:
+    """Follows the instructions that bear on what an image runs."""
+
+    def __init__(self, file: LauncherFile) -> None:
+        self.file = file
+        self.stage = _BuildStage()
+        self.named_stages: dict[str, _BuildStage] = {}
+        self.build_arguments: dict[str, Word] = {}
+
+    def apply(self, instruction: str, argument: Word) -> None:
         if instruction == "FROM":
-            names = [n for n in starter.filled(rest, known).text.split() if not n.startswith("--")]
-            image = Word("".join(names[:1]), rest.span)
-            base = stages.get(names[0].lower(), _Stage(image)) if names else _Stage()
-            stage = replace(base, environment=dict(base.environment))
-            stages |= {name.lower(): stage for name in names[2:3]}
-            inherits_arguments = True
+            self.start_stage(argument)
         elif instruction == "ARG":
-            words = [starter.filled(word, known) for word in starter.split(rest)]
-            build_arguments |= assigned(word for word in words if "=" in word.text)
+            with_default = [word for word in self.words_of(argument) if "=" in word.text]
+            self.build_arguments |= parse_assignments(with_default)
         elif instruction == "ENV":
-            words = [starter.filled(word, known) for word in starter.split(rest)]
-            if words and "=" not in words[0].text:  # The old form, ENV NAME value.
-                value = " ".join(word.marked for word in words[1:])
-                words = [rest._replace(marked=f"{words[0].text}={value}")]
-            stage.environment |= assigned(map(starter.allowance.spend, words))
+            self.set_environment(argument)
         elif instruction == "ENTRYPOINT":
-            stage.entrypoint = _command(source, rest)
-            stage.arguments = [] if inherits_arguments else stage.arguments
+            self.stage.entrypoint = _command_words(self.file.text, argument)
+            if self.stage.cmd_is_inherited:
+                self.stage.cmd = []
         elif instruction == "CMD":
-            stage.arguments, inherits_arguments = _command(source, rest), False
-    yield from starter.starts(
-        stage.entrypoint + stage.arguments, stage.environment, (), stage.image
-    )
+            self.stage.cmd = _command_words(self.file.text, argument)
+            self.stage.cmd_is_inherited = False
+
+    def start_stage(self, argument: Word) -> None:
+        """Follow `FROM [--flag] image [AS name]`, where the image may be an earlier stage."""
+        written = self.file.interpolate(argument, self.variables()).text.split()
+        names = [name for name in written if not name.startswith("--")]
+        base = _BuildStage()
+        if names:
+            from_image = _BuildStage(image=argument.with_text(names[0]))
+            base = self.named_stages.get(names[0].lower(), from_image)
+        self.stage = replace(base, environment=dict(base.environment), cmd_is_inherited=True)
+        if len(names) > 2:
+            self.named_stages[names[2].lower()] = self.stage
+
+    def set_environment(self, argument: Word) -> None:
+        words = self.words_of(argument)
+        if words and "=" not in words[0].text:  # This is the old form, `ENV NAME value`.
+            value = " ".join(word.marked for word in words[1:])
+            words = [argument.with_text(f"{words[0].text}={value}")]
+        self.file.budget.spend(*words)
+        self.stage.environment |= parse_assignments(words)
+
+    def words_of(self, argument: Word) -> list[Word]:
+        variables = self.variables()
+        return [self.file.interpolate(word, variables) for word in self.file.split(argument)]
+
+    def variables(self) -> dict[str, Word]:
+        return self.build_arguments | self.stage.environment
 
 
-def _instructions(source: Source) -> Iterator[tuple[str, Word]]:
-    last_line = None
-    for offset, line in whole_lines(source.text, _BETWEEN):
-        if last_line:
-            last_line = None if line == last_line else last_line
+def _instructions(text: Text) -> Iterator[tuple[str, Word]]:
+    """Yield each instruction in upper case with the rest of its line, and skip here-documents."""
+    here_document_end = None
+    for offset, line in logical_lines(text, _COMMENT_OR_CONTINUATION):
+        if here_document_end is not None:
+            if line == here_document_end:
+                here_document_end = None
             continue
-        last_line = found[1] if (found := _HERE_DOCUMENT.search(line)) else None
-        name, *rest = line.split(maxsplit=1)
-        for text in rest:
+        if here_document := _HERE_DOCUMENT.search(line):
+            here_document_end = here_document["last_line"]
+
+        fields = line.split(maxsplit=1)
+        if len(fields) == 2:
+            instruction, argument = fields
             end = offset + len(line)
-            yield name.upper(), Word(text, source.text.span_at(end - len(text), end))
+            span = text.span_at(end - len(argument), end)
+            yield instruction.upper(), Word(marked=argument, span=span)
 
 
-def _command(source: Source, written: Word) -> list[Word]:
-    """A JSON array is the words themselves. Anything else goes to a shell."""
+def _command_words(text: Text, argument: Word) -> list[Word]:
+    """Read a CMD or an ENTRYPOINT. A JSON array is the words, and anything else goes to a shell."""
     try:
-        texts = json.loads(written.marked)
+        items = json.loads(argument.marked)
     except (ValueError, RecursionError):
-        texts = None
-    if not (isinstance(texts, list) and all(isinstance(text, str) for text in texts)):
-        return [Word("sh", written.span), Word("-c", written.span), written]
-    finder = Finder(source.text, written.span)
-    return [Word(text, finder.find(text[:40])) for text in texts]
+        items = None
+    if isinstance(items, list) and all(isinstance(item, str) for item in items):
+        finder = SpanFinder(text, argument.span)
+        return [Word(marked=item, span=finder.find(item[:40])) for item in items]
+    return [argument.with_text("sh"), argument.with_text("-c"), argument]

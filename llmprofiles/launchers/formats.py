@@ -2,90 +2,165 @@
 
 import re
 from functools import partial
+from typing import Protocol
 
 from llmprofiles.base.errors import ConfigError, Problem
 from llmprofiles.core.layer import Layer
-from llmprofiles.launchers import kubernetes, read_llama, read_vllm, swap, systemd
-from llmprofiles.launchers.launches import Launch, find_launches, is_for_containers
-from llmprofiles.launchers.programs import Program
-from llmprofiles.tools.common.preset import Preset
+from llmprofiles.launchers import compose, dockerfile, kubernetes, llama_swap, markdown, systemd
+from llmprofiles.launchers.launches import Launch, Program, find_launches
+from llmprofiles.launchers.presets import is_vllm_config, read_launch, read_vllm_config
+from llmprofiles.launchers.scripts import interpreter
+from llmprofiles.launchers.scripts.interpreter import ShellCommand
 from llmprofiles.tools.common.source import Format, Sections, Source
 from llmprofiles.tools.llama_cpp import read_ini
 from llmprofiles.tools.llama_cpp.read_flags import is_known_flag
 
-_MENTION = re.compile(
+
+class LauncherKind(Protocol):
+    """A module that reads one kind of launcher."""
+
+    def detect(self, source: Source) -> bool:
+        """Tell whether `source` is of this kind."""
+
+    def read_commands(self, source: Source) -> list[ShellCommand]:
+        """Return every command that the launcher runs, whatever its program."""
+
+
+DOCUMENT_KINDS: tuple[LauncherKind, ...] = (kubernetes, compose)
+"""These kinds are YAML or JSON. They are tried in this order."""
+
+TEXT_KINDS: tuple[LauncherKind, ...] = (dockerfile, systemd, markdown)
+"""These kinds are tried in this order on any other text. What none of them takes is a script."""
+
+_MENTIONS_LLAMA = re.compile(
     r"llama-(?:server|cli)|llama[.-]?cpp|\bllama(?:\.exe)? (?:serve|cli)\b|LLAMA_ARG_"
     r"|(?<!\S)--(?:temp|top[-_][kp]|ctx[-_]size)"
 )
-_EXAMPLES = {"llama-server": "llama-server --temp 0.7, or just the flags", "vllm": "vllm serve"}
+_EXAMPLE_COMMANDS = {
+    "llama-server": "llama-server --temp 0.7, or just the flags",
+    "vllm": "vllm serve",
+}
 
 
-def _is_swap(source: Source) -> bool:
-    return not kubernetes.detect(source) and swap.detect(source)
+# From a file to its presets
+
+
+def _llama_presets(source: Source) -> Sections:
+    if _is_ini(source):
+        return read_ini.presets(source)
+    if presets := _launched_presets(source, "llama-server"):
+        return presets
+    raise _no_command(source, "llama-server")
+
+
+def _vllm_presets(source: Source) -> Sections:
+    if presets := _launched_presets(source, "vllm"):
+        return presets
+    if source.is_document and not _is_deployment(source):
+        return {"": partial(read_vllm_config, source)}
+    raise _no_command(source, "vllm")
+
+
+def _launched_presets(source: Source, program: Program) -> Sections:
+    """Return a preset for each time that the file starts `program`."""
+    if _is_llama_swap(source):
+        return llama_swap.presets(source, program)
+    return {
+        name: partial(_read_layer, source, launch)
+        for name, launch in source.once(_launches).items()
+        if launch.program == program
+    }
+
+
+def _launches(source: Source) -> dict[str, Launch]:
+    if kind := _kind_of(source):
+        return find_launches(kind.read_commands(source))
+    if source.is_document:
+        return {}
+    return find_launches(interpreter.read_commands(source.text))
+
+
+def _read_layer(source: Source, launch: Launch) -> Layer:
+    return read_launch(source, launch).finish()
+
+
+def _no_command(source: Source, program: Program) -> ConfigError:
+    if _is_deployment(source):
+        hint = "if a script starts it, import that script"
+    elif source.is_document:
+        hint = "YAML or JSON must be for llama-swap, compose or Kubernetes; /props is format props"
+    elif "<<" in source.text.content:
+        hint = "if a here-document holds it, import the file that this script writes"
+    else:
+        hint = f"it needs a line such as {_EXAMPLE_COMMANDS[program]}"
+    problem = Problem(
+        message=f"this holds no {program} command",
+        origin=source.origin,
+        hint=hint,
+        code="no_server_command",
+    )
+    return ConfigError(problem)
+
+
+# Detection
+
+
+def _detect_llama(source: Source) -> bool:
+    if _is_ini(source):
+        return read_ini.detect(source)
+    if not (_is_llama_swap(source) or _is_deployment(source) or _mentions_llama(source)):
+        return False
+    # A launcher that starts neither server counts as llama-server's, whose error says so.
+    return not _detect_vllm(source) or bool(_launched_presets(source, "llama-server"))
+
+
+def _detect_vllm(source: Source) -> bool:
+    if not kubernetes.detect(source) and is_vllm_config(source):
+        return True
+    if "vllm" not in source.text.content or _is_ini(source):
+        return False
+    return bool(_launched_presets(source, "vllm"))
+
+
+def _kind_of(source: Source) -> LauncherKind | None:
+    kinds = DOCUMENT_KINDS if source.is_document else TEXT_KINDS
+    for kind in kinds:
+        if kind.detect(source):
+            return kind
+    return None
+
+
+def _is_deployment(source: Source) -> bool:
+    """Tell whether the file is there to start something, as a README or a script need not be."""
+    kinds = (*DOCUMENT_KINDS, *TEXT_KINDS)
+    return any(kind.detect(source) for kind in kinds if kind is not markdown)
+
+
+def _mentions_llama(source: Source) -> bool:
+    """Tell whether a script or a README names llama-server, or has one of its flags."""
+    if source.is_document:
+        return False
+    if _MENTIONS_LLAMA.search(source.text.content):
+        return True
+    first_words = source.first_line.split(maxsplit=1)
+    return bool(first_words) and is_known_flag(first_words[0])
+
+
+def _is_llama_swap(source: Source) -> bool:
+    return not kubernetes.detect(source) and llama_swap.detect(source)
 
 
 def _is_ini(source: Source) -> bool:
     return not source.is_document and not systemd.detect(source) and read_ini.is_ini(source)
 
 
-def _preset(source: Source, launch: Launch) -> Preset:
-    read = read_vllm.preset_of if launch.program == "vllm" else read_llama.preset_of
-    return read(source, launch)
-
-
-def _read(source: Source, launch: Launch) -> Layer:
-    return _preset(source, launch).finish()
-
-
-def _sections(source: Source, program: Program) -> Sections:
-    if _is_swap(source):
-        return swap.presets(source, program, _preset)
-    launches = source.once(find_launches).items()
-    return {name: partial(_read, source, x) for name, x in launches if x.program == program}
-
-
-def _detect_llama(source: Source) -> bool:
-    if _is_ini(source):
-        return read_ini.detect(source)
-    if not (_is_swap(source) or is_for_containers(source) or systemd.detect(source)):
-        first = source.first_line.split(maxsplit=1)
-        is_hinted = _MENTION.search(source.text.content) or (first and is_known_flag(first[0]))
-        if source.is_document or not is_hinted:
-            return False
-    return not _detect_vllm(source) or bool(_sections(source, "llama-server"))
-
-
-def _detect_vllm(source: Source) -> bool:
-    if not kubernetes.detect(source) and read_vllm.is_config(source):
-        return True
-    return "vllm" in source.text.content and not _is_ini(source) and bool(_sections(source, "vllm"))
-
-
-def _presets(program: Program, source: Source) -> Sections:
-    if program == "llama-server" and _is_ini(source):
-        return read_ini.presets(source)
-    if found := _sections(source, program):
-        return found
-    if program == "vllm" and source.is_document and not is_for_containers(source):
-        return {"": partial(read_vllm.read_config, source)}
-    message = f"this holds no {program} command"
-    hint = f"it needs a line such as {_EXAMPLES[program]}"
-    if is_for_containers(source) or systemd.detect(source):
-        hint = "if a script starts it, import that script"
-    elif not source.is_document and "<<" in source.text.content:
-        hint = "if a here-document holds it, import the file that this script writes"
-    elif source.is_document:
-        hint = "YAML or JSON must be for llama-swap, compose or Kubernetes; /props is format props"
-    raise ConfigError(Problem(message, source.origin, hint=hint))
-
-
 PROVIDES = (
     Format(
-        "llama-server",
-        "llama-server's settings",
-        _detect_llama,
-        partial(_presets, "llama-server"),
+        name="llama-server",
+        title="llama-server's settings",
+        detect=_detect_llama,
+        presets=_llama_presets,
         beside="vllm",
     ),
-    Format("vllm", "vLLM's settings", _detect_vllm, partial(_presets, "vllm")),
+    Format(name="vllm", title="vLLM's settings", detect=_detect_vllm, presets=_vllm_presets),
 )

@@ -1,58 +1,71 @@
-"""The commands in the code blocks of a README, as one who follows it would run them."""
+"""READMEs: the commands in their code blocks, as someone who follows them would run them."""
 
 import re
 from collections.abc import Iterator
 
 from llmprofiles.base.errors import ConfigError
-from llmprofiles.launchers.scripts.lexer import ShellSyntax, tokens_within
-from llmprofiles.launchers.scripts.script import Script
-from llmprofiles.launchers.starts import Start
+from llmprofiles.launchers.scripts.interpreter import LEXERS, Interpreter, ShellCommand
+from llmprofiles.launchers.scripts.lexer import ShellName
+from llmprofiles.parsing.arguments import Word
 from llmprofiles.parsing.table import too_many
 from llmprofiles.parsing.text import Text
-from llmprofiles.parsing.words import Word
 from llmprofiles.settings.value_types import MAX_VALUES
 from llmprofiles.tools.common.file_names import MARKDOWN
 from llmprofiles.tools.common.source import Source
 
 _FENCE = re.compile(r"^[ \t]*+(?:```|~~~)[^\n`]*+\n.", re.MULTILINE)
 _PROMPT = re.compile(r"^[ \t]*+(?:\$|PS>) ", re.MULTILINE)
-_HOLDS_A_COMMAND = re.compile(r"(?:llama-(?:server|cli)\S{0,99}+|(?:llama|vllm) serve) +[-\\]")
-_SYNTAXES: dict[str, ShellSyntax] = {
-    **dict.fromkeys(("", "sh", "bash", "zsh", "shell", "console", "shell-session"), "posix"),
-    **dict.fromkeys(("text", "txt", "plaintext", "fish"), "posix"),
-    **dict.fromkeys(("bat", "batch", "cmd"), "batch"),
+_SERVER_COMMAND = re.compile(r"(?:llama-(?:server|cli)\S{0,99}+|(?:llama|vllm) serve) +[-\\]")
+_SHELL_OF_LANGUAGE: dict[str, ShellName] = {
+    **dict.fromkeys(("sh", "bash", "zsh", "fish", "shell", "console", "shell-session"), "sh"),
+    **dict.fromkeys(("", "text", "txt", "plaintext"), "sh"),
+    **dict.fromkeys(("bat", "batch", "cmd"), "cmd"),
     **dict.fromkeys(("powershell", "pwsh", "ps1", "ps"), "powershell"),
 }
 
 
 def detect(source: Source) -> bool:
-    is_a_script = source.is_named(".sh", ".bat", ".cmd", ".ps1") or source.text.content[:2] == "#!"
-    is_fenced = not is_a_script and _FENCE.search(source.text.content)
-    return source.is_named(*MARKDOWN) or bool(is_fenced)
+    """Tell whether `source` is Markdown, by its name or by a code fence."""
+    if source.is_named(*MARKDOWN):
+        return True
+    if source.is_named(".sh", ".bat", ".cmd", ".ps1") or source.text.content.startswith("#!"):
+        return False
+    return _FENCE.search(source.text.content) is not None
 
 
-def starts(source: Source) -> Iterator[Start]:
-    script, count = Script(source.text), 0
-    for block, syntax in _blocks(source.text):
+def read_commands(source: Source) -> list[ShellCommand]:
+    """Return the commands of all the code blocks, which are read as one script."""
+    interpreter = Interpreter(source.text)
+    token_count = 0
+    for block, shell in _code_blocks(source.text):
         try:
-            tokens = tokens_within(source.text, block, syntax)
+            tokens = LEXERS[shell].tokenize_word(source.text, block)
         except ConfigError as error:
-            if _HOLDS_A_COMMAND.search(block.text) or error.problems[0].code == "too_large":
+            if _SERVER_COMMAND.search(block.text) or error.problems[0].code == "too_large":
                 raise
-            continue  # Output, or prose.
-        if (count := count + len(tokens) + 1) > MAX_VALUES:
+            continue  # The block holds a program's output, or prose.
+        token_count += len(tokens) + 1
+        if token_count > MAX_VALUES:
             raise too_many(block.span)
-        script.read(tokens, syntax)
-    yield from map(Start, script.commands())
+        interpreter.follow_script(tokens, shell)
+    return interpreter.commands()
 
 
-def _blocks(text: Text) -> Iterator[tuple[Word, ShellSyntax]]:
-    from markdown_it import MarkdownIt  # Slow to load, and few files need it.
+def _code_blocks(text: Text) -> Iterator[tuple[Word, ShellName]]:
+    """Yield each block that may hold commands, without its prompts, and its shell."""
+    from markdown_it import MarkdownIt  # It is slow to load, and few files need it.
 
     if len(text.lines) > MAX_VALUES:
         raise too_many(text.span(MAX_VALUES))
-    for token in MarkdownIt("commonmark", {"html": False}).disable("inline").parse(text.content):
-        syntax = _SYNTAXES.get(token.info.strip().partition(" ")[0].lower())
-        if token.type in ("fence", "code_block") and token.map and syntax:
-            start = text.span(token.map[0] + 1 + (token.type == "fence"))
-            yield Word(_PROMPT.sub("", token.content), start), syntax
+    parser = MarkdownIt("commonmark", {"html": False}).disable("inline")
+    for block in parser.parse(text.content):
+        if block.type not in ("fence", "code_block") or not block.map:
+            continue
+        language = block.info.strip().partition(" ")[0].lower()
+        if language not in _SHELL_OF_LANGUAGE:
+            continue
+        first_line = block.map[0] + 1  # The parser counts lines from 0.
+        if block.type == "fence":
+            first_line += 1
+        script = Word(marked=_PROMPT.sub("", block.content), span=text.span(first_line))
+        yield script, _SHELL_OF_LANGUAGE[language]

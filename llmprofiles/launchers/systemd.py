@@ -1,104 +1,172 @@
 """systemd's services, and Podman's Quadlet units. No shell reads their lines."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
-from llmprofiles.launchers.lines import whole_lines
-from llmprofiles.launchers.scripts.lexer import unescaped
-from llmprofiles.launchers.starts import Start, Starter, assigned, neighbours
-from llmprofiles.parsing.words import DOUBT, Word
+from llmprofiles.launchers.commands import (
+    LauncherFile,
+    files_beside,
+    logical_lines,
+    parse_assignments,
+)
+from llmprofiles.launchers.scripts.interpreter import ShellCommand
+from llmprofiles.launchers.scripts.sh import decode_c_escapes
+from llmprofiles.parsing.arguments import UNCERTAIN, Word
 from llmprofiles.tools.common.source import Source
 
-_MARK = re.compile(r"^[ \t]*+(?:ExecStart *+=|\[(?:Service|Container)\]\s*?\n)", re.MULTILINE)
-_BETWEEN = re.compile(r"^[ \t]*+[#;][^\n]*+\n?|\\[ \t]*+\n", re.MULTILINE)
+_LINE_OF_A_UNIT = re.compile(
+    r"^[ \t]*+(?:ExecStart *+=|\[(?:Service|Container)\]\s*?\n)", re.MULTILINE
+)
+_COMMENT_OR_CONTINUATION = re.compile(r"^[ \t]*+[#;][^\n]*+\n?|\\[ \t]*+\n", re.MULTILINE)
 _WORD = re.compile(r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+'|\\.|[^\s"'\\]++)++|\S++""")
-_QUOTED = re.compile(r"""(\\.)|"((?:[^"\\]++|\\.)*+)"|'((?:[^'\\]++|\\.)*+)'""")
+_ESCAPE_OR_QUOTED = re.compile(
+    r"""(?P<escape>\\.)|"(?P<double>(?:[^"\\]++|\\.)*+)"|'(?P<single>(?:[^'\\]++|\\.)*+)'"""
+)
 _SPECIFIER = re.compile(r"%[%A-Za-z]")
-_REFERENCE = re.compile(r"\$\$|\$\{(\w++)\}")
+_REFERENCE = re.compile(r"\$\$|\$\{(?P<name>\w++)\}")
+_BARE_REFERENCE = re.compile(r"\$\w++")
 
-_KEYS = ("Exec", "Environment", "UnsetEnvironment", "Image", "Entrypoint", "Podman")
-
-_Unit = dict[tuple[str, str], list[list[Word]]]
+# Only keys that start with one of these bear on the command.
+_KEY_PREFIXES = ("Exec", "Environment", "UnsetEnvironment", "Image", "Entrypoint", "Podman")
 
 
 def detect(source: Source) -> bool:
+    """Tell whether `source` is a unit, or the lines of one."""
     if source.is_named(".service", ".container"):
         return True
-    starts_as_one = source.first_line.startswith(("[", "ExecStart", "Environment"))
-    return starts_as_one and not source.is_named(".ini") and bool(_MARK.search(source.text.content))
+    if source.is_named(".ini"):
+        return False
+    starts_as_unit = source.first_line.startswith(("[", "ExecStart", "Environment"))
+    return starts_as_unit and _LINE_OF_A_UNIT.search(source.text.content) is not None
 
 
-def starts(source: Source) -> Iterator[Start]:
-    starter = Starter(source.text)
-    unit = _read(source, starter)
-    environment, files = assigned(_all(unit, "Service", "Environment")), _files(unit, "Service")
-    for name in _all(unit, "Service", "UnsetEnvironment"):
-        environment.pop(name.text, None)
-    if files:  # They win over Environment=.
-        environment = {name: word.doubted() for name, word in environment.items()}
-    files += neighbours(source, source.text.span(1), f"{Path(source.text.name).name}.d")
-    for line in unit.get(("Service", "ExecStart"), ()):
-        program = line[0]._replace(marked=line[0].marked.lstrip("-@:+!|"))
-        renames = "@" in line[0].marked.removesuffix(program.marked)  # The next word is argv[0].
-        words = _filled(starter, [program, *line[1 + renames :]], environment)
-        yield from starter.starts(words, environment, files)
-    if image := _all(unit, "Container", "Image"):
-        written = _all(unit, "Container", "Entrypoint") + _all(unit, "Container", "Exec")
-        own = assigned(_filled(starter, _all(unit, "Container", "Environment"), environment))
-        files += _files(unit, "Container")
-        files += [
-            Word("PodmanArgs", word.span)
-            for word in _all(unit, "Container", "PodmanArgs")
-            if "LLAMA_ARG_" in word.text or "--env-file" in word.text
-        ][:1]
-        words = _filled(starter, written, environment)
-        yield from starter.starts(words, own, files, image[-1])
+def read_commands(source: Source) -> list[ShellCommand]:
+    """Return the command of each `ExecStart=`, and that of a Quadlet unit's container."""
+    file = LauncherFile(source.text)
+    sections = _read_sections(file)
+    service = sections["Service"]
+    environment = _service_environment(service)
+    drop_in_folder = f"{Path(source.text.name).name}.d"
+    unread = service.environment_files()
+    unread += files_beside(source, [drop_in_folder], source.text.span(1))
+
+    commands = []
+    for line in service.lines["ExecStart"]:
+        words = _expand(file, _without_exec_prefixes(line), environment)
+        commands += file.commands(words, environment, unread=unread)
+    commands += _container_commands(file, sections["Container"], environment, unread)
+    return commands
 
 
-def _read(source: Source, starter: Starter) -> _Unit:
-    unit: _Unit = {}
-    section = "Service"
-    for offset, line in whole_lines(source.text, _BETWEEN):
+class _UnitSection:
+    """One `[Section]`. A key may be given on several lines, which add up."""
+
+    def __init__(self) -> None:
+        self.lines: defaultdict[str, list[list[Word]]] = defaultdict(list)
+
+    def add(self, key: str, words: list[Word]) -> None:
+        if words:
+            self.lines[key].append(words)
+        else:  # An empty value starts the list afresh.
+            self.lines[key].clear()
+
+    def words(self, key: str) -> list[Word]:
+        """Return the words of all the lines of `key`."""
+        words = []
+        for line in self.lines[key]:
+            words += line
+        return words
+
+    def environment_files(self) -> list[Word]:
+        """Return the files of `EnvironmentFile=`, without the `-` that makes one optional."""
+        return [word.with_text(word.text.lstrip("-")) for word in self.words("EnvironmentFile")]
+
+
+def _read_sections(file: LauncherFile) -> defaultdict[str, _UnitSection]:
+    sections: defaultdict[str, _UnitSection] = defaultdict(_UnitSection)
+    section = sections["Service"]  # People paste a service's lines without their header.
+    for offset, line in logical_lines(file.text, _COMMENT_OR_CONTINUATION):
         key, equals, _ = line.partition("=")
         if line.startswith("["):
-            section = line.strip("[]")
-        elif equals and key.startswith(_KEYS):
-            words = [
-                starter.allowance.spend(
-                    Word(_unquoted(x[0]), source.text.span_at(offset + x.start(), offset + x.end()))
-                )
-                for x in _WORD.finditer(line, len(key) + 1)
-            ]
-            lines = unit.setdefault((section, key.strip()), [])
-            if words:
-                lines.append(words)
-            else:  # An empty value starts the list afresh.
-                lines.clear()
-    return unit
+            section = sections[line.strip("[]")]
+        elif equals and key.startswith(_KEY_PREFIXES):
+            words = []
+            for match in _WORD.finditer(line, len(key) + 1):
+                span = file.text.span_at(offset + match.start(), offset + match.end())
+                word = Word(marked=_unquote(match[0]), span=span)
+                file.budget.spend(word)
+                words.append(word)
+            section.add(key.strip(), words)
+    return sections
 
 
-def _unquoted(written: str) -> str:
-    text = unescaped(_QUOTED.sub(lambda found: found[1] or found[2] or found[3] or "", written))
-    return _SPECIFIER.sub(lambda found: "%" if found[0] == "%%" else found[0] + DOUBT, text)
+def _unquote(written: str) -> str:
+    """Read the quotes and the escapes of a word. A specifier such as `%i` becomes uncertain."""
+
+    def without_quotes(match: re.Match[str]) -> str:
+        return match["escape"] or match["double"] or match["single"] or ""
+
+    def read_specifier(match: re.Match[str]) -> str:
+        if match[0] == "%%":
+            return "%"
+        return match[0] + UNCERTAIN
+
+    text = decode_c_escapes(_ESCAPE_OR_QUOTED.sub(without_quotes, written))
+    return _SPECIFIER.sub(read_specifier, text)
 
 
-def _all(unit: _Unit, section: str, key: str) -> list[Word]:
-    return [word for line in unit.get((section, key), ()) for word in line]
+def _service_environment(service: _UnitSection) -> dict[str, Word]:
+    environment = parse_assignments(service.words("Environment"))
+    for name in service.words("UnsetEnvironment"):
+        environment.pop(name.text, None)
+    if service.environment_files():  # They win over Environment=.
+        return {name: value.as_uncertain() for name, value in environment.items()}
+    return environment
 
 
-def _files(unit: _Unit, section: str) -> list[Word]:
-    return [w._replace(marked=w.text.lstrip("-")) for w in _all(unit, section, "EnvironmentFile")]
+def _without_exec_prefixes(line: list[Word]) -> list[Word]:
+    """Return the words of an `ExecStart=` without the marks, such as `-`, before its program."""
+    first, *arguments = line
+    program = first.marked.lstrip("-@:+!|")
+    prefixes = first.marked.removesuffix(program)
+    if "@" in prefixes:  # Then the next word is argv[0].
+        arguments = arguments[1:]
+    return [first.with_text(program), *arguments]
 
 
-def _filled(starter: Starter, words: list[Word], environment: Mapping[str, Word]) -> list[Word]:
-    """`${NAME}` stays in its word, and a `$NAME` that stands alone is split."""
-    filled = []
+def _container_commands(
+    file: LauncherFile,
+    container: _UnitSection,
+    service_environment: Mapping[str, Word],
+    service_unread: list[Word],
+) -> list[ShellCommand]:
+    images = container.words("Image")
+    if not images:
+        return []
+    assignments = _expand(file, container.words("Environment"), service_environment)
+    written = container.words("Entrypoint") + container.words("Exec")
+    words = _expand(file, written, service_environment)
+
+    unread = service_unread + container.environment_files()
+    for word in container.words("PodmanArgs"):
+        if "LLAMA_ARG_" in word.text or "--env-file" in word.text:
+            unread.append(word.with_text("PodmanArgs"))
+            break
+    return file.commands(words, parse_assignments(assignments), unread=unread, image=images[-1])
+
+
+def _expand(file: LauncherFile, words: list[Word], environment: Mapping[str, Word]) -> list[Word]:
+    """Fill in variables. `${NAME}` stays in its word, and a `$NAME` that stands alone is split."""
+    expanded = []
     for word in words:
-        if not re.fullmatch(r"\$\w++", word.marked):
-            filled.append(starter.replaced(word, _REFERENCE, environment))
-        elif given := environment.get(word.marked[1:]):
-            filled += map(starter.allowance.spend, starter.split(given))
+        if not _BARE_REFERENCE.fullmatch(word.marked):
+            expanded.append(file.substitute(word, _REFERENCE, environment))
+        elif value := environment.get(word.marked.removeprefix("$")):
+            value_words = file.split(value)
+            file.budget.spend(*value_words)
+            expanded += value_words
         else:
-            filled.append(word._replace(marked=word.marked + DOUBT))
-    return filled
+            expanded.append(Word.uncertain(word.marked, word.span))
+    return expanded

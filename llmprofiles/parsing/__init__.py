@@ -1,1 +1,1 @@
-"""Readers of text and binary input. They know positions, and nothing of layers above."""
+"""Readers of text and binary formats. They keep the position of everything that they read."""

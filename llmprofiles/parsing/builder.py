@@ -1,4 +1,4 @@
-"""Collects one input into a `Layer`, and everything wrong with it into one error."""
+"""Collects one input into a `Layer`, and everything that is wrong with it into one error."""
 
 import os
 from collections.abc import Iterator
@@ -20,11 +20,20 @@ from llmprofiles.settings.stages import LISTABLE, STAGE_SPELLINGS
 from llmprofiles.settings.thinking import as_meant
 from llmprofiles.settings.value_types import DRAW_A_SEED, split_stages
 
-NEEDS_MORE = frozenset({"seed", "model", *OTHER_IN_SLOT})
-"""The fields for which a value of the right type and range is not yet enough."""
+FIELDS_WITH_EXTRA_CHECKS = frozenset({"seed", "model", *OTHER_IN_SLOT})
+"""For these fields, a value of the right type and range is not yet enough."""
+
+NEEDS_MORE = FIELDS_WITH_EXTRA_CHECKS  # SHIM
 
 
 class LayerBuilder:
+    """A reader gives this each value of one input, and then calls `build`.
+
+    A bad value does not stop the reading. It is recorded, so that the user sees every problem at
+    once. A *key* is the name of a field, or a file key such as `grammar_file`, which fills its
+    field from a file.
+    """
+
     def __init__(self, fields: FieldTable, folder: Path | None = None) -> None:
         """Paths in the input are relative to `folder`, or else to the working folder."""
         self.fields = fields
@@ -36,29 +45,60 @@ class LayerBuilder:
         self.files: list[Path] = []
         self.template_arguments: dict[str, Any] = {}
 
-    def notice(
-        self,
-        kind: NoticeKind,
-        field: str | None,
-        message: str,
-        origin: Origin,
-        hint: str | None = None,
-        *,
-        code: str | None = None,
-    ) -> None:
-        message = f"{message}; {hint}" if hint else message
-        self.notices.append(Notice(kind, field, message, origin, hint, code))
+    def set(self, key: str, raw: Any, origin: Origin) -> None:
+        """Set the field of `key`. A second, different value for one field is a problem."""
+        key, raw = as_meant(key, raw)
+        setting = self.read(key, raw, origin)
+        if setting is None:
+            return
+        field = self.fields.file_keys.get(key, key)
+        earlier = self.settings.setdefault(field, setting)
+        if earlier.value != setting.value:
+            message = (
+                f"{field} is {quote(setting.value)} here, "
+                f"but {quote(earlier.value)} at {earlier.origin.source}"
+            )
+            self.fail(message, origin, field, hint="keep one of them")
 
-    def fail(
-        self,
-        message: str,
-        origin: Origin,
-        field: str | None = None,
-        hint: str | None = None,
-        *,
-        code: str = "invalid",
-    ) -> None:
-        self.problems.append(Problem(message, origin, field, hint, code))
+    def replace(self, key: str, raw: Any, origin: Origin) -> None:
+        """Set the field of `key`. As on a command line, a later value wins, with a notice."""
+        key, raw = as_meant(key, raw)
+        setting = self.read(key, raw, origin)
+        if setting is None:
+            return
+        field = self.fields.file_keys.get(key, key)
+        earlier = self.settings.get(field)
+        if earlier and earlier.value != setting.value and not earlier.origin.implied:
+            self.overruled(field, loser=earlier, winner=setting)
+        self.settings[field] = setting
+
+    def overruled(self, field: str, loser: Setting, winner: Setting) -> None:
+        """Give notice that one value of `field` has won over another."""
+        message = (
+            f"{field} is given twice: {quote(winner.value)} ({winner.origin.short}) "
+            f"wins over {quote(loser.value)} ({loser.origin.short})"
+        )
+        self.notice("conflict", field, message, loser.origin, code="given_twice")
+
+    def read(self, key: str, raw: Any, origin: Origin) -> Setting | None:
+        """Validate one value without setting it. Return None if a problem was recorded."""
+        field = self.fields.file_keys.get(key, key)
+        # This repeats `reading`, because a context manager would double the cost of a request.
+        try:
+            file = None
+            if key in self.fields.file_keys and not self._clears(field, raw):
+                file = self._read_file(field, raw, origin)
+                raw = load_json(file) if field == "json_schema" else file.content
+            value = self.fields.validate(field, raw)
+            if field in FIELDS_WITH_EXTRA_CHECKS:
+                value = self._check_further(field, raw, value, origin, file)
+        except Invalid as error:
+            self.fail(f"{key} {error.reason}", origin, field, error.hint)
+            return None
+        except ConfigError as error:
+            self.problems += error.problems
+            return None
+        return Setting(value, origin)
 
     @contextmanager
     def reading(self, field: str, origin: Origin) -> Iterator[None]:
@@ -70,94 +110,80 @@ class LayerBuilder:
         except ConfigError as error:
             self.problems += error.problems
 
-    def set(self, key: str, raw: Any, origin: Origin) -> None:
-        """Set a field, or a file key. A second, different value for one field is an error."""
-        key, raw = as_meant(key, raw)
-        if (setting := self.read(key, raw, origin)) is None:
-            return
-        field = self.fields.file_keys.get(key, key)
-        earlier = self.settings.setdefault(field, setting)
-        if earlier.value != setting.value:
-            message = (
-                f"{field} is {quote(setting.value)} here, "
-                f"but {quote(earlier.value)} at {earlier.origin.source}"
-            )
-            self.fail(message, origin, field, "keep one of them")
-
-    def replace(self, key: str, raw: Any, origin: Origin) -> None:
-        """As `set`, but the later value wins, with a notice, as on a command line."""
-        key, raw = as_meant(key, raw)
-        if (setting := self.read(key, raw, origin)) is None:
-            return
-        field = self.fields.file_keys.get(key, key)
-        earlier = self.settings.get(field)
-        if earlier and earlier.value != setting.value and not earlier.origin.implied:
-            self.overruled(field, earlier, setting)
-        self.settings[field] = setting
-
-    def overruled(self, field: str, loser: Setting, winner: Setting) -> None:
-        message = (
-            f"{field} is given twice: {quote(winner.value)} ({winner.origin.short}) "
-            f"wins over {quote(loser.value)} ({loser.origin.short})"
-        )
-        self.notice("conflict", field, message, loser.origin)
-
-    def read(self, key: str, raw: Any, origin: Origin) -> Setting | None:
-        """Validate one value without setting it. None means that a problem was recorded."""
-        field, file = key, None
-        try:  # Not `reading`: requests come this way, and it would double their cost.
-            if key in self.fields.file_keys:
-                field = self.fields.file_keys[key]
-                if not (is_false(raw) and self.fields.specs[field].clearable):
-                    file = self._file(field, raw, origin)
-                    raw = load_json(file) if field == "json_schema" else file.content
-            value = self.fields.validate(field, raw)
-            if field in NEEDS_MORE:
-                value = self._check_further(field, raw, value, origin, file)
-        except Invalid as error:
-            self.fail(f"{key} {error.reason}", origin, field, error.hint)
-        except ConfigError as error:
-            self.problems += error.problems
-        else:
-            return Setting(value, origin)
-        return None
-
     def known_stages(self, raw: Any, origin: Origin) -> Any:
-        """`samplers` without the names that are not ours, for inputs that only warn of those."""
+        """Return a value of `samplers` with only our stages, and give a notice for each other."""
         try:
             names = dict.fromkeys(split_stages(raw))
         except Invalid:
-            return raw  # Setting it reports the fault.
+            return raw  # Setting it reports the problem.
+        known = []
         for name in names:
-            lead = f"{quote(name)} in {origin.short} is left out"
-            if normal(name) in STAGE_SPELLINGS:
-                continue
-            if normal(name) in FOREIGN_STAGES:
-                self.notice("unsupported", "samplers", f"{lead}: it is another engine's", origin)
+            spelling = normal(name)
+            left_out = f"{quote(name)} in {origin.short} is left out"
+            if spelling in STAGE_SPELLINGS:
+                known.append(name)
+            elif spelling in FOREIGN_STAGES:
+                message = f"{left_out}: it is another engine's"
+                self.notice("unsupported", "samplers", message, origin, code="foreign_sampler")
             else:
-                hint = did_you_mean(normal(name), LISTABLE) or "there is no such stage"
-                self.notice("unknown_key", "samplers", f"{lead}: {hint}", origin)
-        return [name for name in names if normal(name) in STAGE_SPELLINGS]
+                reason = did_you_mean(spelling, LISTABLE) or "there is no such stage"
+                message = f"{left_out}: {reason}"
+                self.notice("unknown_key", "samplers", message, origin, code="unknown_stage")
+        return known
+
+    def notice(
+        self,
+        kind: NoticeKind,
+        field: str | None,
+        message: str,
+        origin: Origin,
+        hint: str | None = None,
+        *,
+        code: str | None = None,
+    ) -> None:
+        """Record a notice. A hint is also added to the end of the message."""
+        if hint:
+            message = f"{message}; {hint}"
+        self.notices.append(
+            Notice(kind=kind, field=field, message=message, origin=origin, hint=hint, code=code)
+        )
+
+    def fail(
+        self,
+        message: str,
+        origin: Origin,
+        field: str | None = None,
+        hint: str | None = None,
+        *,
+        code: str = "invalid",
+    ) -> None:
+        """Record a problem, which `build` will raise."""
+        problem = Problem(message=message, origin=origin, field=field, hint=hint, code=code)
+        self.problems.append(problem)
 
     def build(self, description: str | None = None) -> Layer:
-        grammar, schema = self.settings.get("grammar"), self.settings.get("json_schema")
+        """Return the layer, or raise one `ConfigError` with every problem that was recorded."""
+        grammar = self.settings.get("grammar")
+        schema = self.settings.get("json_schema")
         if grammar and schema and grammar.value is not None and schema.value is not None:
-            message = f"json_schema and grammar ({grammar.origin.source}) fill one slot"
-            self.fail(message, schema.origin, "json_schema", "set only one of them")
+            message = f"json_schema and grammar ({grammar.origin.source}) cannot both be set"
+            self.fail(message, schema.origin, "json_schema", hint="set only one of them")
         if self.problems:
             raise ConfigError(*self.problems)
         return Layer(
-            self.settings,
-            tuple(self.limits),
-            tuple(self.notices),
-            description,
-            tuple(self.files),
-            self.template_arguments,
+            settings=self.settings,
+            limits=tuple(self.limits),
+            notices=tuple(self.notices),
+            description=description,
+            files=tuple(self.files),
+            template_arguments=self.template_arguments,
         )
 
-    def _file(self, field: str, raw: Any, origin: Origin) -> Text:
-        name = os.path.expanduser(read_text(raw))
-        path = (self.folder or Path()) / name
+    def _clears(self, field: str, raw: Any) -> bool:
+        return is_false(raw) and self.fields.specs[field].clearable
+
+    def _read_file(self, field: str, raw_path: Any, origin: Origin) -> Text:
+        path = (self.folder or Path()) / os.path.expanduser(read_text(raw_path))
         self.files.append(path)
         text = read_file(path, f"{field} file", origin)
         if not text.content.strip():
@@ -167,12 +193,16 @@ class LayerBuilder:
     def _check_further(
         self, field: str, raw: Any, value: Any, origin: Origin, file: Text | None
     ) -> Any:
-        if field == "seed":
-            if (wide := read_wide_integer(raw)) not in (value, DRAW_A_SEED):
-                message = f"seed {quote(wide)} ({origin.short}) is folded to 32 bits: {value}"
-                self.notice("adjusted", field, message, origin)
-        elif field == "model":
+        """Return the final value of one of the `FIELDS_WITH_EXTRA_CHECKS`."""
+        if field == "model":
             return os.path.expanduser(value)
-        elif value is not None and (problem := check_constraint(field, value, origin, file)):
-            raise ConfigError(problem)
+        if field == "seed":
+            written = read_wide_integer(raw)
+            if written not in (value, DRAW_A_SEED):
+                message = f"seed {quote(written)} ({origin.short}) is folded to 32 bits: {value}"
+                self.notice("adjusted", field, message, origin, code="seed_folded")
+        elif value is not None:
+            problem = check_constraint(field, value, origin, file)
+            if problem:
+                raise ConfigError(problem)
         return value

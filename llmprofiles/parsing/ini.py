@@ -1,28 +1,35 @@
-"""llama-server's preset INI, where `;` or `#` ends a value anywhere, and files of variables."""
+"""Files of `key = value` lines: llama-server's preset INI, and files of variables.
+
+Python's configparser cannot read the presets, in which a `;` or a `#` ends a value anywhere.
+"""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from llmprofiles.base.origin import Span
+from llmprofiles.parsing.arguments import Word
 from llmprofiles.parsing.table import too_many
 from llmprofiles.parsing.text import Text, error_at
-from llmprofiles.parsing.words import DOUBT, Word
 from llmprofiles.settings.value_types import MAX_VALUES
 
 UNNAMED = "default"
-"""What llama-server calls the keys above the first section."""
+"""llama-server gives this name to the keys above the first section."""
 
-_FILLED_LINE = re.compile(r"^[^\S\n]*+([^\s;#][^\n]*+)", re.MULTILINE)
-_HEADER = re.compile(r"\[([^\]]*+)\]\s*+(?:[;#].*+)?")
-_PAIR = re.compile(r"([\w.-]++)\s*+=\s*+([^;#]*+)")
+_CONTENT_LINE = re.compile(r"^[^\S\n]*+(?P<content>[^\s;#][^\n]*+)", re.MULTILINE)
+_SECTION_HEADER = re.compile(r"\[(?P<name>[^\]]*+)\]\s*+(?:[;#].*+)?")
+_PAIR = re.compile(r"(?P<key>[\w.-]++)\s*+=\s*+(?P<value>[^;#]*+)")
 
-_VARIABLE = re.compile(r"(?:export ++)?([A-Z_][A-Z0-9_]*+)=(.*+)")
-_QUOTED = re.compile(r"""(?:'([^']*+)'|"((?:[^"\\]++|\\.)*+)")\s*+(?:#.*+)?""")
-_COMMENT = re.compile(r"\s#")
+_VARIABLE = re.compile(r"(?:export ++)?(?P<name>[A-Z_][A-Z0-9_]*+)=(?P<value>.*+)")
+_QUOTED = re.compile(r"""(?:'(?P<single>[^']*+)'|"(?P<double>(?:[^"\\]++|\\.)*+)")\s*+(?:#.*+)?""")
+_COMMENT_START = re.compile(r"\s#")
 _REFERENCE = re.compile(r"\$[{(A-Za-z_]")
 
 
-class Pair(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Pair:
+    """One `key = value` line."""
+
     key: str
     value: str
     key_span: Span
@@ -31,57 +38,89 @@ class Pair(NamedTuple):
     """A `;` or `#` that touches the value has ended it, which was probably not meant."""
 
 
-class Section(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Section:
+    """A `[name]` line with the pairs below it."""
+
     name: str
     span: Span
     pairs: list[Pair]
 
 
 def read_sections(text: Text) -> list[Section]:
-    """The sections in the order written. Names and keys may repeat."""
+    """Return the sections of a preset INI in the order written. Names and keys may repeat."""
     sections: list[Section] = []
-    for count, line in enumerate(_FILLED_LINE.finditer(text.content)):
-        start, end = line.span(1)
+    for start, end in _content_lines(text):
         span = text.span_at(start, end)
-        if count == MAX_VALUES:
-            raise too_many(span)
-        if header := _HEADER.fullmatch(line[1]):
-            sections.append(Section(header[1].strip() or UNNAMED, span, []))
+        if header := _SECTION_HEADER.fullmatch(text.content, start, end):
+            name = header["name"].strip() or UNNAMED
+            sections.append(Section(name=name, span=span, pairs=[]))
         elif pair := _PAIR.match(text.content, start, end):
             if not sections:
-                sections.append(Section(UNNAMED, span, []))
-            sections[-1].pairs.append(_pair(text, pair, end))
-        elif line[1].startswith("["):
-            raise error_at(span, "this is not a valid section header", "write it as [name]")
+                sections.append(Section(name=UNNAMED, span=span, pairs=[]))
+            sections[-1].pairs.append(_read_pair(text, pair, line_end=end))
+        elif text.content.startswith("[", start):
+            message = "this is not a valid section header"
+            raise error_at(span, message, hint="write it as [name]", code="invalid_ini")
         else:
-            hint = "write key = value, as in temp = 0.7 or jinja = true"
-            raise error_at(span, "this line is no section, setting or comment", hint)
+            raise error_at(
+                span,
+                "this line is no section, setting or comment",
+                hint="write key = value, as in temp = 0.7 or jinja = true",
+                code="invalid_ini",
+            )
     return sections
 
 
+def _read_pair(text: Text, match: re.Match[str], line_end: int) -> Pair:
+    value = match["value"].rstrip()
+    value_start = match.start("value")
+    value_end = value_start + len(value)
+    has_comment = match.end() < line_end
+    return Pair(
+        key=match["key"],
+        value=value,
+        key_span=text.span_at(match.start("key"), match.end("key")),
+        value_span=text.span_at(value_start, value_end),
+        cut=has_comment and value_end == match.end(),
+    )
+
+
 def is_env_file(text: Text) -> bool:
-    return all(_VARIABLE.match(line[1]) for line in _FILLED_LINE.finditer(text.content))
+    """Tell whether every line is blank, a comment or `NAME=value`."""
+    return all(_VARIABLE.match(line["content"]) for line in _CONTENT_LINE.finditer(text.content))
 
 
 def read_env_file(text: Text) -> dict[str, Word]:
-    """`NAME=value` lines, as Docker and systemd read them: a value needs no quotes."""
+    """Read `NAME=value` lines as Docker and systemd do, where a value needs no quotes."""
     variables = {}
-    for count, line in enumerate(_FILLED_LINE.finditer(text.content)):
-        if count == MAX_VALUES:
-            raise too_many(text.span_at(line.start(1)))
-        if found := _VARIABLE.match(text.content, *line.span(1)):
-            value = found[2].strip()
-            if quoted := _QUOTED.fullmatch(value):
-                value = quoted[1] or (quoted[2] or "").replace('\\"', '"')
-            else:
-                value = _COMMENT.split(value)[0].rstrip()
-            span = text.span_at(found.start(2), found.end(2))
-            variables[found[1]] = Word(value + DOUBT * bool(_REFERENCE.search(value)), span)
+    for start, end in _content_lines(text):
+        match = _VARIABLE.match(text.content, start, end)
+        if match is None:
+            continue
+        value = _unquote(match["value"].strip())
+        span = text.span_at(match.start("value"), match.end("value"))
+        if _REFERENCE.search(value):
+            variables[match["name"]] = Word.uncertain(value, span)
+        else:
+            variables[match["name"]] = Word(marked=value, span=span)
     return variables
 
 
-def _pair(text: Text, found: re.Match[str], line_end: int) -> Pair:
-    value, start = found[2].rstrip(), found.start(2)
-    cut = found.end() < line_end and value == found[2]
-    spans = text.span_at(*found.span(1)), text.span_at(start, start + len(value))
-    return Pair(found[1], value, *spans, cut)
+def _unquote(written: str) -> str:
+    """Return a variable's value without its quotes, and without a comment after it."""
+    quoted = _QUOTED.fullmatch(written)
+    if quoted is None:
+        return _COMMENT_START.split(written)[0].rstrip()
+    if quoted["single"] is not None:
+        return quoted["single"]
+    return quoted["double"].replace('\\"', '"')
+
+
+def _content_lines(text: Text) -> Iterator[tuple[int, int]]:
+    """Yield the start and the end of each line that is neither blank nor a comment."""
+    for count, line in enumerate(_CONTENT_LINE.finditer(text.content)):
+        start, end = line.span("content")
+        if count == MAX_VALUES:
+            raise too_many(text.span_at(start, end))
+        yield start, end

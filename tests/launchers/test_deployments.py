@@ -168,20 +168,26 @@ def test_each_service_is_a_section_whichever_server_it_runs(load, refusal):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("name", "content"),
     [
-        ("a.yml", "services: {a: {image: redis}}", "holds no llama-server command"),
-        (
-            "a.yml",
-            "services: {a: {command: python -m llama_cpp.server --model a.gguf --seed 1}}",
-            "holds no llama-server command",
-        ),
-        ("Dockerfile", 'FROM nginx\nCMD ["nginx"]', "holds no llama-server command"),
-        ("a.service", "[Service]\nExecStart=/opt/go.sh", "import that script"),
-        ("a.yaml", POD + "    image: {{ .Values.image }}", "a.yaml:6:12: this is a template"),
-        ("a.yml", compose("command: [{a: b}]"), 'a.yml:4:14: "command" must hold text'),
-        ("a.yml", compose("command: --top-p 7"), "a.yml:4:22: top_p must be from 0 to 1"),
+        ("a.yml", "services: {a: {image: redis}}"),
+        ("a.yml", "services: {a: {command: python -m llama_cpp.server --model a.gguf --seed 1}}"),
+        ("Dockerfile", 'FROM nginx\nCMD ["nginx"]'),
+        ("a.service", "[Service]\nExecStart=/opt/go.sh"),
     ],
 )
-def test_a_file_that_cannot_be_used_names_the_cause(refusal, name, content, message):
-    assert message in refusal(name, content)
+def test_a_file_that_starts_another_program_is_refused(first_problem, name, content):
+    assert first_problem(name, content).code == "no_server_command"
+
+
+@pytest.mark.parametrize(
+    ("content", "code", "place", "field"),
+    [
+        (POD + "    image: {{ .Values.image }}", "helm_template", "a.yml:6:12", None),
+        (compose("command: [{a: b}]"), "expected_text", "a.yml:4:14", None),
+        (compose("command: --top-p 7"), "invalid", "a.yml:4:22", "top_p"),
+    ],
+)
+def test_a_file_that_cannot_be_used_names_the_place(first_problem, content, code, place, field):
+    problem = first_problem("a.yml", content)
+    assert (problem.code, problem.origin.place, problem.field) == (code, place, field)

@@ -149,11 +149,16 @@ def random_grammar(draw):
             text = f"({choices(depth + 1)})"
         else:
             text = draw.choice(terminals * 2 + ["a", "b", "b", "root"])
-        return text + (draw.choice(repeats) if draw.random() < 0.25 else "")
+        if draw.random() < 0.25:
+            text += draw.choice(repeats)
+        return text
+
+    def sequence(length, depth):
+        return " ".join(item(depth) for _ in range(length)) or '""'
 
     def choices(depth):
         lengths = draw.choices([0, 1, 2, 3], [1, 8, 6, 3], k=draw.choice([1, 1, 1, 2, 4]))
-        return " | ".join(" ".join(item(depth) for _ in range(n)) or '""' for n in lengths)
+        return " | ".join(sequence(length, depth) for length in lengths)
 
     text = "".join(f"{name} ::= {choices(0)}\n" for name in ("root", "a", "b"))
     for _ in range(draw.choice([0, 0, 1, 2])):
@@ -164,9 +169,9 @@ def random_grammar(draw):
 
 def test_the_check_agrees_with_the_engine_on_random_grammars(engine_accepts):
     draw = random.Random(0)
-    verdicts = {text: verdict(text) for text in (random_grammar(draw) for _ in range(6000))}
+    grammars = [random_grammar(draw) for _ in range(6000)]
     # Whether <text> is one token depends on the model.
-    verdicts = {text: error for text, error in verdicts.items() if not re.search(r"<(?!\[)", text)}
+    verdicts = {text: verdict(text) for text in grammars if not re.search(r"<(?!\[)", text)}
     passed = [text for text, error in verdicts.items() if error is None]
     # The engine must not be given these: some it loads, and never returns from.
     stricter = re.compile("can start with itself|may be empty more than|limit of 2000")
@@ -187,8 +192,10 @@ def test_left_recursion_is_found_exactly_where_the_engine_finds_it(engine_accept
     def body():
         return " | ".join(" ".join(draw.choices(items, k=2)) for _ in range(draw.randint(1, 2)))
 
-    names = ("root", "a", "b", "c")
-    grammars = ["".join(f"{name} ::= {body()}\n" for name in names) for _ in range(1000)]
+    def draw_grammar():
+        return "".join(f"{name} ::= {body()}\n" for name in ("root", "a", "b", "c"))
+
+    grammars = [draw_grammar() for _ in range(1000)]
     ours = [verdict(grammar) is None for grammar in grammars]
     assert 100 < sum(ours) < 900
     assert ours == engine_accepts(grammars)

@@ -18,8 +18,17 @@ def path(tmp_path):
 
 
 def raw(*entries, version=3, keys=None):
-    counts = struct.pack("<IQQ", version, 0, len(entries) if keys is None else keys)
+    """Return a GGUF with no tensors, in which each entry has the key `k`."""
+    if keys is None:
+        keys = len(entries)
+    counts = struct.pack("<IQQ", version, 0, keys)
     return b"GGUF" + counts + b"".join(struct.pack("<Q", 1) + b"k" + entry for entry in entries)
+
+
+def problem_with(path):
+    with pytest.raises(ConfigError) as caught:
+        check_model(path)
+    return caught.value.problems[0]
 
 
 def test_every_kind_of_value_reads_as_it_was_written(path):
@@ -69,8 +78,7 @@ def test_a_file_cut_at_any_byte_is_refused(path):
     check_model(path)
     for length in reversed(range(4, len(whole))):
         os.truncate(path, length)
-        with pytest.raises(ConfigError, match=r"is truncated.*; download it again"):
-            check_model(path)
+        assert problem_with(path).code == "model_truncated"
 
 
 def test_the_header_of_a_model_that_is_still_downloading_can_be_read(path):
@@ -86,53 +94,77 @@ def test_tensor_sizes_agree_with_the_gguf_package():
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "code", "message"),
     [
-        (b"", "is empty"),
-        (b"temperature: 1", "is not a GGUF model; name a .gguf file"),
-        (b"<!DOCTYPE html>", "is an HTML page"),
-        (b"version https://git-lfs.github.com/spec/v1", "Git LFS pointer.*git lfs pull"),
-        (b'\x10\0\0\0\0\0\0\0{"a":1}', "is a safetensors file"),
-        (b"tjgg\3\0\0\0", "old GGML format"),
-        (raw(version=1), "version 1 GGUF"),
-        (raw(version=3 << 24), "big-endian GGUF"),
-        (raw(keys=2**63), "corrupt at byte 24.*limit is 100,000"),
-        (raw(struct.pack("<I", 13)), "unknown type 13"),
-        (raw(struct.pack("<IIQ", 9, 9, 1)), "unknown type 9"),
-        (raw(struct.pack("<IQ", 8, 2**60)), "longer than the limit"),
-        (raw(struct.pack("<IIQ", 9, 8, 2**60)), "longer than the limit"),
-        (raw(struct.pack("<IIQQQ", 9, 8, 2, 2**64 - 1, 0)), "longer than the limit"),
-        (raw(*[struct.pack("<IB", 0, 1)] * 2), 'the key "k" is empty or repeated'),
+        (b"", "model_truncated", "is empty"),
+        (b"GGUF", "model_truncated", "is truncated.*; download it again"),
+        (b"temperature: 1", "not_gguf", "is not a GGUF model; name a .gguf file"),
+        (b"<!DOCTYPE html>", "not_gguf", "is an HTML page"),
+        (
+            b"version https://git-lfs.github.com/spec/v1",
+            "not_gguf",
+            "Git LFS pointer.*git lfs pull",
+        ),
+        (b'\x10\0\0\0\0\0\0\0{"a":1}', "not_gguf", "is a safetensors file"),
+        (b"tjgg\3\0\0\0", "not_gguf", "old GGML format"),
+        (raw(version=1), "unsupported_gguf", "version 1 GGUF"),
+        (raw(version=3 << 24), "unsupported_gguf", "big-endian GGUF"),
+        (raw(keys=2**63), "model_corrupt", "corrupt at byte 24.*limit is 100,000"),
+        (raw(struct.pack("<I", 13)), "model_corrupt", "unknown type 13"),
+        (raw(struct.pack("<IIQ", 9, 9, 1)), "model_corrupt", "unknown type 9"),
+        (raw(struct.pack("<IQ", 8, 2**60)), "model_corrupt", "longer than the limit"),
+        (raw(struct.pack("<IIQ", 9, 8, 2**60)), "model_corrupt", "longer than the limit"),
+        (
+            raw(struct.pack("<IIQQQ", 9, 8, 2, 2**64 - 1, 0)),
+            "model_corrupt",
+            "longer than the limit",
+        ),
+        (raw(*[struct.pack("<IB", 0, 1)] * 2), "model_corrupt", 'the key "k" is empty or repeated'),
     ],
 )
-def test_a_bad_file_gets_its_place_its_cause_and_a_fix(path, content, message):
+def test_a_bad_file_gets_its_place_its_cause_and_a_fix(path, content, code, message):
     path.write_bytes(content)
     with pytest.raises(ConfigError, match=message) as caught:
         read_header(path, origin=Origin("cli", "--model"))
     assert str(caught.value).startswith(f"--model: {path} ")
+    assert caught.value.problems[0].code == code
     assert caught.value.problems[0].hint
     assert is_gguf(path) == content.startswith(b"GGUF")
 
 
-def test_what_is_no_file_is_refused_without_waiting_on_it(path, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "code", "message"),
+    [
+        ("missing.gguf", "model_not_found", "does not exist"),
+        (".", "not_a_file", "a folder"),
+        ("pipe", "not_a_file", "not a regular file"),
+        ("a\0b", "unreadable_file", "cannot be read"),
+    ],
+)
+def test_what_is_no_file_is_refused_without_waiting_on_it(tmp_path, name, code, message):
     os.mkfifo(tmp_path / "pipe")
-    cases = {path: "does not exist", tmp_path: "a folder", tmp_path / "pipe": "not a regular file"}
-    for place, message in (cases | {"a\0b": "cannot be read"}).items():
-        with pytest.raises(ConfigError, match=message):
-            read_header(place)
+    with pytest.raises(ConfigError, match=message) as caught:
+        read_header(tmp_path / name)
+    assert caught.value.problems[0].code == code
 
 
 def test_a_split_model_needs_all_its_parts_and_is_named_by_the_first(tmp_path):
-    first, second = (tmp_path / f"m-0000{n}-of-00002.gguf" for n in (1, 2))
-    write_gguf(first, {"split.count": 2})
-    with pytest.raises(ConfigError, match=f"{second.name} does not exist"):
-        check_model(first)
+    first = write_gguf(tmp_path / "m-00001-of-00002.gguf", {"split.count": 2})
+    second = tmp_path / "m-00002-of-00002.gguf"
+    missing = problem_with(first)
+    assert missing.code == "model_not_found"
+    assert second.name in missing.message
+
     write_gguf(second, {"split.count": 2})
     check_model(first)
-    with pytest.raises(ConfigError, match=f"name {first.name}"):
-        check_model(second)
+    later = problem_with(second)
+    assert (later.code, later.hint) == ("not_first_part", f"name {first.name}")
+
     os.truncate(second, second.stat().st_size - 1)
-    with pytest.raises(ConfigError, match=f"{second.name} is truncated"):
-        check_model(first)
-    with pytest.raises(ConfigError, match="keep the parts' names"):
-        check_model(first.rename(tmp_path / "m.gguf"))
+    truncated = problem_with(first)
+    assert truncated.code == "model_truncated"
+    assert second.name in truncated.message
+
+    renamed = problem_with(first.rename(tmp_path / "m.gguf"))
+    assert renamed.code == "split_model_renamed"
+    assert "keep the parts' names" in renamed.hint

@@ -1,329 +1,315 @@
-"""Splits a shell script into words and operators. Nothing in it is ever run.
+"""Tokens, and the part of splitting a script into them that is the same for every shell.
 
 Python's shlex gives no positions, loses the backslashes of Windows paths, and does not tell
 `$X` from `'$X'`.
 """
 
 import re
-from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 from llmprofiles.base.errors import ConfigError
 from llmprofiles.base.origin import Origin, Span
+from llmprofiles.parsing.arguments import UNCERTAIN, Word
 from llmprofiles.parsing.table import too_many
 from llmprofiles.parsing.text import Text, error_at
-from llmprofiles.parsing.words import DOUBT, Finder, Word
 from llmprofiles.settings.value_types import MAX_VALUES
 
-ShellSyntax = Literal["posix", "batch", "powershell", "arguments"]
-"""`arguments` is one command that no shell reads: quotes work, but `;` and `$` are plain text."""
+ShellName = Literal["sh", "cmd", "powershell"]
 
 MAX_PIECES = 100_000
 
-_JOIN = r"[\\^`][^\S\n]*+(?:\n|\Z)"  # How sh, cmd and PowerShell continue a line.
-_JOINS = re.compile(_JOIN)
-_REMARKS = {
-    "posix": r"#[^\n]*+|```[^\n]*+",
-    "batch": r"(?:::|@?rem(?!\S))[^\n]*+",
-    # An attribute, as in [ValidateRange(0, 2)], changes no value.
-    "powershell": r"<#.*?(?:#>|\Z)|#[^\n]*+|\[\w{1,99}+\([^\]]{0,500}+(?<=\))\]",
-    # YAML's folding turns a comment on a line of its own into one that hides all that follows.
-    "arguments": r"(?:\A|\n)[^\S\n]*+#[^\n]*+|#(?![^\n]*? --?[a-z])[^\n]*+|\n",
-}
-_GAPS = {
-    syntax: re.compile(rf"(?:[^\S\n]++|{_JOIN}|{remark})*+", re.IGNORECASE | re.DOTALL)
-    for syntax, remark in _REMARKS.items()
-}
-_OPERATORS = {
-    "posix": re.compile(r"\n\s*+|[0-9&]?(?:<<<|<<-?|>>|[<>]&?)|&&|\|\||;;&?|;&|[;&|()]"),
-    "batch": re.compile(r"\n\s*+|[0-9]?(?:>>|[<>]&?)|&&|\|\||[&|()]"),
-    "powershell": re.compile(r"\n\s*+|[0-9*]?(?:>>|>&?)|&&|\|\||@?[({]|[;&|)},]"),
-    "arguments": re.compile(r"(?!)"),
-}
-_ENDERS = {"posix": ";&|()<>", "batch": "&|()<>", "powershell": ";&|(){},>", "arguments": ""}
-_PLAIN = re.compile(r"""[^\s'"\\$`%!^;&|()<>{},]++|.""", re.DOTALL)
-_PLAIN_IN_QUOTES = re.compile(r"""[^"\\$`%!\n]++|.""", re.DOTALL)
-_VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*+|[0-9@*#?!$])", re.ASCII)
-_POWERSHELL_VARIABLE = re.compile(r"\$(?:\w++:(?=\w))?\w++")
-_MEMBER = re.compile(r"(?:\.\w++|\[[^\]\n]{0,99}+\])++")
-_COMMENT = re.compile(r"#[^\n]*+")
-_SPLAT = re.compile(r"@\w++(?!\S)")
-_TARGET = re.compile(
-    r"(?:\[[\w.]{1,99}+(?:\[\])?\] *+){0,9}+\$(?:\w++:)?[\w.\[\]]++ *+[-+*/]?=", re.ASCII
-)
-_HERE_STRING = re.compile(r"""@(["'])[^\S\n]*+\n(.*?)(?:\n\1@|\Z)""", re.DOTALL)
-_ARITHMETIC = re.compile(r"\(\((?:[^()\n]|\([^()\n]{0,99}+\)){0,500}+\)\)")
-_PLACEHOLDER = re.compile(r"<[^\s<>&(#][^<>\n]{0,80}+(?<![\s&])(?<!\s\d)>")
-"""As in `-m <your model>`. Read as two redirections, it would swallow the next flag."""
-_BATCH_VARIABLE = re.compile(
-    r"%%~?[a-z]{0,9}[A-Za-z]|%[A-Za-z_][\w.-]*+(?::[^%\n]{1,99}+)?%|%~?[a-z]{0,9}[0-9*]"
-    r"|![A-Za-z_][\w%.-]*+(?::[^!\n]{1,99}+)?!",
-    re.ASCII,
-)
-_TAKES_THE_LINE = re.compile(r"@?(?:set|echo|title)(?![^\s.:(])\(?", re.IGNORECASE)
-_LINE = r"""(?:"[^"\n]*+"?|\^.|[^"^\n&|<>%s]++)*+"""
-_REST_OF_LINE = (re.compile(_LINE % "", re.DOTALL), re.compile(_LINE % ")", re.DOTALL))
-_CARET = re.compile(r'("[^"\n]*+")|\^\n?(.?)')
-_ESCAPE_IN_QUOTES = {
-    **dict.fromkeys(("posix", "arguments"), re.compile(r'\\["\\$`\n]')),
-    # Windows' programs take \" as a quote, unless it is the end of a folder's name.
-    "batch": re.compile(r'\\"(?=[^\s)=]| ++[^\s"/-])'),
-    "powershell": re.compile(r'`.|\\"(?=[^\s),;])', re.DOTALL),
-}
-_BRACKETS = re.compile(r"""\\.|'[^'\n]{0,999}+'|[(){}]""", re.DOTALL)
-_C_STRING = re.compile(r"\$'((?:[^'\\]++|\\.)*+)'", re.DOTALL)
-_C_ESCAPE = re.compile(
-    rb"""\\(?:([abefnrtv\\'"])|x([0-9a-fA-F]{1,2})|([0-7]{1,3})|u([0-9a-fA-F]{4}))"""
-)
-_C_LETTERS = dict(zip(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v", strict=True))
+LINE_CONTINUATION = re.compile(r"[\\^`][^\S\n]*+(?:\n|\Z)")
+"""sh, cmd and PowerShell continue a line with these. People mix them up, so each takes all."""
+
+# A character that is special in any of the shells ends a run of plain text.
+_PLAIN_TEXT = re.compile(r"""[^\s'"\\$`%!^;&|()<>{},]++|.""", re.DOTALL)
+_PLAIN_TEXT_IN_QUOTES = re.compile(r"""[^"\\$`%!\n]++|.""", re.DOTALL)
+_BRACKET_OR_QUOTED = re.compile(r"""\\.|'[^'\n]{0,999}+'|[(){}]""", re.DOTALL)
 _WINDOWS_PATH = re.compile(r"(?:[A-Za-z]:|\.\.?)\\\w")
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Piece:
+    """A stretch of a word. `a"$B"` has a plain piece, and a quoted one that expands."""
+
     text: str
     quoted: bool = False
     expands: bool = False
     """The text is a variable or a substitution, as it was written."""
 
+    def with_text(self, text: str) -> "Piece":
+        return Piece(text=text, quoted=self.quoted, expands=self.expands)
 
-class Lexeme(NamedTuple):
+
+@dataclass(frozen=True, kw_only=True)
+class ShellToken:
+    """A word made of pieces, or an operator such as `&&`, a line break or PowerShell's `$x =`."""
+
     span: Span
     pieces: tuple[Piece, ...] = ()
     operator: str = ""
-    """PowerShell's `$name =` is one too."""
 
-    @property
+    @classmethod
+    def uncertain(cls, written: str, span: Span) -> "ShellToken":
+        """Return a word that stands for a value which only a run could tell."""
+        return cls(span=span, pieces=(Piece(text=written + UNCERTAIN, quoted=True),))
+
+    @cached_property
     def word(self) -> Word:
-        """As it is written, without its quotes."""
-        return Word("".join(piece.text for piece in self.pieces), self.span)
+        """Return the word without its quotes, and with its variables as they are written."""
+        return Word(marked="".join(piece.text for piece in self.pieces), span=self.span)
 
     @property
     def text(self) -> str:
         return self.word.text
 
-    @property
-    def bare(self) -> str:
-        """The operator, or the text if it could be a keyword."""
-        return self.operator or ("" if any(p.quoted for p in self.pieces) else self.text)
+    @cached_property
+    def keyword(self) -> str:
+        """Return what a parser goes by: the operator, or the text if none of it is quoted."""
+        if any(piece.quoted for piece in self.pieces):
+            return ""
+        return self.operator or self.text
+
+    def with_pieces(self, pieces: Iterable[Piece]) -> "ShellToken":
+        return ShellToken(span=self.span, pieces=tuple(pieces), operator=self.operator)
+
+    def without_start(self, length: int) -> "ShellToken":
+        """Return the word without its first `length` characters, such as the `T=` of `T=$1`."""
+        pieces = []
+        for piece in self.pieces:
+            if length == 0 or length < len(piece.text):
+                pieces.append(piece.with_text(piece.text[length:]))
+            length = max(length - len(piece.text), 0)
+        return self.with_pieces(pieces)
 
 
-def syntax_of(text: Text) -> ShellSyntax:
-    name = text.name.lower()
-    if name.endswith((".bat", ".cmd")) or re.search(r"(?im)^@echo off", text.content):
-        return "batch"
-    is_powershell = re.search(r"(?m)^\$[\w:]++ *+= *+\S", text.content) and not name.endswith("sh")
-    return "powershell" if name.endswith(".ps1") or is_powershell else "posix"
+class SpanFinder:
+    """Places words that quotes or YAML have reshaped, by looking for each after the last one."""
+
+    REACH = 2000
+    """The next word is looked for within this many characters."""
+
+    def __init__(self, file: Text, start: Span) -> None:
+        self._file = file
+        self._last_span = start
+        self._position = file.offset(start)
+
+    def find(self, written: str) -> Span:
+        """Return the span of `written`, or that of the last word if it is not there."""
+        written = written.replace(UNCERTAIN, "")
+        limit = self._position + len(written) + self.REACH
+        start = self._file.content.find(written, self._position, limit)
+        if start >= 0 and written.strip():
+            self._position = start + len(written)
+            self._last_span = self._file.span_at(start, self._position)
+        return self._last_span
 
 
-def read_tokens(text: Text, syntax: ShellSyntax) -> list[Lexeme]:
-    found = _Lexer(text, syntax).tokens()
-    return [Lexeme(text.span_at(start, end), *rest) for start, end, rest in found]
+def gap_pattern(comment: str) -> re.Pattern[str]:
+    """Return a pattern for what lies between tokens: spaces, continued lines and comments."""
+    pattern = rf"(?:[^\S\n]++|{LINE_CONTINUATION.pattern}|{comment})*+"
+    return re.compile(pattern, re.IGNORECASE | re.DOTALL)
 
 
-def tokens_within(file: Text, word: Word, syntax: ShellSyntax) -> list[Lexeme]:
-    """The tokens of a script that is one word or value of `file`."""
-    try:
-        found = list(_Lexer(Text(file.name, word.marked), syntax).tokens())
-    except ConfigError as error:
-        origin = Origin.at(word.span)
-        raise ConfigError(*(p._replace(origin=origin) for p in error.problems)) from None
-    finder = Finder(file, word.span)
-    return [Lexeme(finder.find(word.marked[start:end]), *rest) for start, end, rest in found]
+class Lexer:
+    """Splits a script into tokens. Each shell fills in the patterns, and overrides what differs."""
 
+    GAP: re.Pattern[str]
+    """This matches what is skipped before each token."""
+    OPERATOR: re.Pattern[str]
+    """This matches an operator at the start of a token."""
+    WORD_ENDERS: str
+    """These characters end a word, as white space does."""
+    ESCAPE_IN_QUOTES: re.Pattern[str]
+    """This matches an escape between double quotes."""
+    PLACEHOLDER = re.compile(r"<[^\s<>&(#][^<>\n]{0,80}+(?<![\s&])(?<!\s\d)>")
+    """This matches `<your model>`. Read as two redirections, that would swallow the next flag."""
+    QUOTES_END_WITH_LINE = False
 
-def read_pieces(written: str) -> list[Piece]:
-    """The pieces of the text after the `:-` of `${NAME:-text}`, where a space ends nothing."""
-    lexer, pieces = _Lexer(Text("", written), "posix"), list[Piece]()
-    try:
-        while lexer.at < len(written):
-            pieces += list(lexer.word()) or [Piece(lexer.skip(_PLAIN))]
-    except ConfigError:
-        return [Piece(written + DOUBT)]
-    return pieces
+    @classmethod
+    def tokenize(cls, file: Text) -> list[ShellToken]:
+        """Return the tokens of a script that is a whole file."""
+        return cls(file, locate=file.span_at).read_all()
 
+    @classmethod
+    def tokenize_word(cls, file: Text, script: Word) -> list[ShellToken]:
+        """Return the tokens of a script that is one word or one value of `file`."""
+        finder = SpanFinder(file, script.span)
 
-class _Lexer:
-    def __init__(self, text: Text, syntax: ShellSyntax) -> None:
+        def locate(start: int, end: int) -> Span:
+            return finder.find(script.marked[start:end])
+
+        try:
+            return cls(Text(file.name, script.marked), locate).read_all()
+        except ConfigError as error:
+            # Its positions are those within the word, so point at the word as a whole.
+            origin = Origin.at(script.span)
+            problems = [problem._replace(origin=origin) for problem in error.problems]
+            raise ConfigError(*problems) from None
+
+    def __init__(self, text: Text, locate: Callable[[int, int], Span]) -> None:
+        """`locate` gives the span in the user's file for a start and an end in `text`."""
         self.text = text
         self.content = text.content
-        self.syntax = syntax
-        self.at = 0
-        self.steps = 0
+        self.locate = locate
+        self.position = 0
+        self.piece_count = 0
+        self.in_windows_path = False
+
+    # Tokens
+
+    def read_all(self) -> list[ShellToken]:
+        tokens: list[ShellToken] = []
+        for _ in range(MAX_VALUES + 1):
+            self.skip(self.GAP)
+            if self.at_end():
+                return tokens
+            tokens += self.read_special() or [self.read_token()]
+        raise too_many(self.text.span_at(self.position))
+
+    def read_special(self) -> list[ShellToken]:
+        """Read something that is not split by the usual rules, if it starts here."""
+        return []
+
+    def read_token(self) -> ShellToken:
+        start = self.position
+        operator = self.read_operator()
+        if operator:
+            return ShellToken(span=self.locate(start, self.position), operator=operator)
+        return self.word_token(start, self.read_word())
+
+    def word_token(self, start: int, pieces: Iterable[Piece]) -> ShellToken:
+        """Return the token for a word that runs from `start` to here."""
+        return ShellToken(span=self.locate(start, self.position), pieces=tuple(pieces))
+
+    def read_operator(self) -> str:
+        if self.PLACEHOLDER.match(self.content, self.position):
+            return ""
+        operator = self.skip(self.OPERATOR)
+        if operator.startswith("\n"):
+            return "\n"  # Blank lines after it are part of it.
+        return operator
+
+    # The pieces of a word
+
+    def read_word(self) -> list[Piece]:
+        self.in_windows_path = _WINDOWS_PATH.match(self.content, self.position) is not None
+        pieces = []
+        while not self.at_end() and not self.peek().isspace():
+            self.count_piece()
+            if placeholder := self.skip(self.PLACEHOLDER):
+                pieces.append(Piece(text=placeholder + UNCERTAIN, quoted=True))
+            elif self.ends_word():
+                break
+            elif self.peek() == '"':
+                pieces += self.read_double_quoted()
+            else:
+                pieces.append(self.read_piece())
+        return pieces
+
+    def ends_word(self) -> bool:
+        return self.peek() in self.WORD_ENDERS
+
+    def read_piece(self) -> Piece:
+        """Read the next piece of a word, outside double quotes."""
+        reference = self.read_reference(quoted=False)
+        if reference:
+            return Piece(text=reference, expands=True)
+        return self.read_plain_text()
+
+    def read_plain_text(self) -> Piece:
+        return Piece(text=self.skip(_PLAIN_TEXT))
+
+    def read_reference(self, *, quoted: bool) -> str:
+        """Read a variable or a substitution, if one starts here, and return it as written."""
+        return ""
+
+    def read_double_quoted(self) -> list[Piece]:
+        start = self.position
+        self.position += 1
+        pieces = [Piece(text="", quoted=True)]  # With this, "" is a word too.
+        while self.peek() != '"':
+            self.count_piece()
+            if self.QUOTES_END_WITH_LINE and self.peek() in ("", "\n"):
+                return pieces
+            if self.at_end():
+                raise self.never_closed(start, '"')
+            if self.ESCAPE_IN_QUOTES.match(self.content, self.position):
+                pieces.append(self.read_escape())
+            elif reference := self.read_reference(quoted=True):
+                pieces.append(Piece(text=reference, quoted=True, expands=True))
+            else:
+                pieces.append(Piece(text=self.skip(_PLAIN_TEXT_IN_QUOTES), quoted=True))
+        self.position += 1
+        return pieces
+
+    def read_escape(self) -> Piece:
+        """Read the escape character and the one after it. An escaped line break is nothing."""
+        self.position += 1
+        char = self.peek()
+        self.position += len(char)
+        return Piece(text=char.replace("\n", ""), quoted=True)
+
+    def read_enclosed(self, mark: str) -> str:
+        """Read from one `mark` to the next, and return the text between them."""
+        start = self.position
+        end = self.content.find(mark, start + 1)
+        if end < 0:
+            raise self.never_closed(start, mark)
+        self.position = end + 1
+        return self.content[start + 1 : end]
+
+    def read_bracketed(self) -> str:
+        """Read a `$(…)` or a `${…}`, which may hold others, and return it as written."""
+        start = self.position
+        opener = self.content[start + 1]
+        closer = {"(": ")", "{": "}"}[opener]
+        depth = 0
+        for match in _BRACKET_OR_QUOTED.finditer(self.content, start + 1):
+            self.count_piece()
+            if match[0] == opener:
+                depth += 1
+            elif match[0] == closer:
+                depth -= 1
+            if depth == 0:
+                self.position = match.end()
+                return self.content[start : self.position]
+        raise self.never_closed(start, "$" + opener)
+
+    # Moving through the text
+
+    def at_end(self) -> bool:
+        return self.position >= len(self.content)
+
+    def peek(self) -> str:
+        """Return the next character, or an empty text at the end."""
+        return self.content[self.position : self.position + 1]
+
+    def is_at(self, *prefixes: str) -> bool:
+        return self.content.startswith(prefixes, self.position)
 
     def skip(self, pattern: re.Pattern[str]) -> str:
-        """Move past what `pattern` matches here, if anything, and give it."""
-        if not (found := pattern.match(self.content, self.at)):
+        """Move past what `pattern` matches here, if anything, and return it."""
+        match = pattern.match(self.content, self.position)
+        if match is None:
             return ""
-        self.at = found.end()
-        return found[0]
+        self.position = match.end()
+        return match[0]
 
-    def step(self) -> None:
-        self.steps += 1
-        if self.steps > MAX_PIECES:
-            message = f"this is past the limit of {MAX_PIECES} quotes, escapes and brackets"
+    def count_piece(self) -> None:
+        self.piece_count += 1
+        if self.piece_count > MAX_PIECES:
             raise error_at(
-                self.text.span_at(self.at), message, "keep only the command", "too_large"
+                self.text.span_at(self.position),
+                f"this is past the limit of {MAX_PIECES} quotes, escapes and brackets",
+                hint="keep only the command",
+                code="too_large",
             )
 
-    def unclosed(self, start: int, mark: str) -> ConfigError:
+    def never_closed(self, start: int, mark: str) -> ConfigError:
         span = self.text.span_at(start, start + len(mark))
-        return error_at(span, f"this {mark} is never closed", "close it, or escape it")
-
-    def tokens(self) -> Iterator[tuple[int, int, tuple[tuple[Piece, ...], str]]]:
-        here_documents: list[str] = []
-        previous, depth = "", 0
-        for _ in range(MAX_VALUES + 1):
-            self.skip(_GAPS[self.syntax])
-            if (start := self.at) >= len(self.content):
-                return
-            if self.syntax == "posix" and (arithmetic := self.skip(_ARITHMETIC)):
-                yield start, self.at, ((Piece(arithmetic),), "")
-                continue
-            if self.syntax == "batch" and previous != "-" and (name := self.skip(_TAKES_THE_LINE)):
-                yield start, self.at, ((Piece(name.rstrip("(")),), "")
-                start, rest = self.at, self.skip(_REST_OF_LINE[depth > 0])
-                yield self.at - len(rest.lstrip()), self.at, (_batch_pieces(rest.lstrip()), "")
-                continue
-            if self.syntax == "arguments" and (comment := self.skip(_COMMENT)):
-                yield start, self.at, ((Piece(comment),), "")
-                continue
-            is_a_word = _PLACEHOLDER.match(self.content, start)
-            operator = "" if is_a_word else self.skip(_OPERATORS[self.syntax])
-            if self.syntax == "powershell":
-                operator = operator or self.skip(_TARGET)
-            if operator.startswith("\n"):
-                operator = "\n"
-                while here_documents:
-                    self.skip_here_document(here_documents.pop(0))
-            pieces = () if operator else tuple(self.word())
-            if previous in ("<<", "<<-") and pieces:
-                here_documents.append("".join(piece.text for piece in pieces))
-            depth = max(depth + (operator == "(") - (operator == ")"), 0)
-            previous = operator or self.content[start]
-            yield start, self.at, (pieces, operator)
-        raise too_many(self.text.span_at(self.at))
-
-    def skip_here_document(self, last_line: str) -> None:
-        while self.at < len(self.content):
-            self.step()
-            end = self.content.find("\n", self.at) + 1 or len(self.content)
-            line, self.at = self.content[self.at : end], end
-            if line.strip() == last_line:
-                return
-
-    def word(self) -> Iterator[Piece]:
-        enders = _ENDERS[self.syntax]
-        if self.syntax == "powershell" and (splat := self.skip(_SPLAT)):
-            yield Piece(f"${splat[1:]}", expands=True)
-        elif self.syntax == "powershell" and (found := _HERE_STRING.match(self.content, self.at)):
-            self.at = found.end()
-            yield Piece(found[2] + DOUBT * (found[1] == '"' and "$" in found[2]), quoted=True)
-        is_path = bool(_WINDOWS_PATH.match(self.content, self.at))
-        escapes = self.syntax in ("posix", "arguments") and not is_path
-        while (char := self.content[self.at : self.at + 1]) and not char.isspace():
-            self.step()
-            if char == "<" and enders and (placeholder := self.skip(_PLACEHOLDER)):
-                yield Piece(placeholder + DOUBT, quoted=True)
-            elif char in enders:
-                return
-            elif char == '"':
-                yield from self.double_quoted()
-            elif char == "'" and self.syntax != "batch":
-                text = self.enclosed("'")[1:-1]
-                is_doubled = self.syntax == "powershell" and self.content.startswith("'", self.at)
-                yield Piece(text + "'" * is_doubled, quoted=True)
-            elif char == {"batch": "^", "powershell": "`"}.get(self.syntax):
-                if self.skip(_JOINS):
-                    return
-                yield self.escaped()
-            elif char == "\\" and escapes:
-                yield self.escaped()
-            elif self.syntax == "posix" and self.content.startswith("$'", self.at):
-                yield self.c_string()
-            else:
-                yield self.expansion(quoted=False) or Piece(self.skip(_PLAIN))
-
-    def double_quoted(self) -> Iterator[Piece]:
-        start = self.at
-        self.at += 1
-        yield Piece("", quoted=True)
-        while (char := self.content[self.at : self.at + 1]) != '"':
-            self.step()
-            if self.syntax == "batch" and char in ("", "\n"):
-                return
-            if not char:
-                raise self.unclosed(start, '"')
-            if _ESCAPE_IN_QUOTES[self.syntax].match(self.content, self.at):
-                yield self.escaped()
-            else:
-                yield self.expansion(quoted=True) or Piece(self.skip(_PLAIN_IN_QUOTES), True)
-        self.at += 1
-
-    def escaped(self) -> Piece:
-        char = self.content[self.at + 1 : self.at + 2]
-        if self.content[self.at] == "`":
-            self.at += 1 + len(char)
-            return Piece({"n": "\n", "t": "\t", "r": "\r"}.get(char, char), quoted=True)
-        self.at += 1 + len(char)
-        return Piece("" if char == "\n" else char, quoted=True)
-
-    def enclosed(self, mark: str) -> str:
-        start = self.at
-        if not (end := self.content.find(mark, start + 1) + 1):
-            raise self.unclosed(start, mark)
-        self.at = end
-        return self.content[start:end]
-
-    def c_string(self) -> Piece:
-        if not (written := self.skip(_C_STRING)):
-            raise self.unclosed(self.at, "$'")
-        return Piece(unescaped(written[2:-1]), quoted=True)
-
-    def expansion(self, *, quoted: bool) -> Piece | None:
-        if self.syntax == "arguments":
-            return None
-        if self.syntax == "batch":
-            written = self.skip(_BATCH_VARIABLE)
-        elif self.content.startswith(("$(", "${"), self.at):
-            written = self.bracketed()
-        elif self.syntax == "posix" and self.content.startswith("`", self.at):
-            written = self.enclosed("`")
-        elif self.syntax == "powershell":
-            written = self.skip(_POWERSHELL_VARIABLE)
-            written += self.skip(_MEMBER) if written and not quoted else ""
-        else:
-            written = self.skip(_VARIABLE)
-        return Piece(written, quoted, expands=True) if written else None
-
-    def bracketed(self) -> str:
-        start, depth = self.at, 0
-        opener = self.content[start + 1]
-        changes = {opener: 1, ")" if opener == "(" else "}": -1}
-        for found in _BRACKETS.finditer(self.content, start + 1):
-            self.step()
-            depth += changes.get(found[0], 0)
-            if depth == 0:
-                self.at = found.end()
-                return self.content[start : self.at]
-        raise self.unclosed(start, "$" + opener)
-
-
-def _batch_pieces(line: str) -> tuple[Piece, ...]:
-    """The rest of a `set`, whose quotes are part of the value."""
-    line = _CARET.sub(lambda found: found[1] or found[2], line)
-    texts = re.split(f"({_BATCH_VARIABLE.pattern})", line, maxsplit=MAX_PIECES)
-    return tuple(Piece(text, expands=at % 2 == 1) for at, text in enumerate(texts))
-
-
-def unescaped(text: str) -> str:
-    """`text` with C's escapes, as `$'…'` and systemd read them."""
-    return _C_ESCAPE.sub(_unescape, text.encode(errors="replace")).decode(errors="replace")
-
-
-def _unescape(found: re.Match[bytes]) -> bytes:
-    letter, hexadecimal, octal, point = found.groups()
-    if point:
-        return chr(int(point, 16)).encode(errors="replace")
-    if letter:
-        return bytes([_C_LETTERS.get(letter[0], letter[0])])
-    return bytes([int(hexadecimal, 16) if hexadecimal else int(octal, 8) % 256])
+        message = f"this {mark} is never closed"
+        return error_at(span, message, hint="close it, or escape it", code="unclosed_quote")

@@ -1,243 +1,511 @@
-"""The steps of a PowerShell script."""
+"""The lexer and the parser of PowerShell.
+
+The parser first nests the tokens by their brackets, then cuts each level into statements, and
+then tells each statement by its first word. An expression that needs computing is uncertain.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 from llmprofiles.base.origin import Span
-from llmprofiles.launchers.scripts.lexer import Lexeme
-from llmprofiles.launchers.scripts.steps import (
-    Assign,
-    Break,
-    Choice,
-    Function,
-    Include,
-    Leave,
-    Loop,
-    Run,
-    Step,
-    Tokens,
-    opaque,
-    unknown,
-    without_start,
+from llmprofiles.launchers.scripts.lexer import (
+    LINE_CONTINUATION,
+    Lexer,
+    Piece,
+    ShellToken,
+    gap_pattern,
 )
+from llmprofiles.launchers.scripts.steps import (
+    Alternatives,
+    Assignment,
+    Break,
+    Exit,
+    FunctionDefinition,
+    Include,
+    Loop,
+    Return,
+    RunCommand,
+    Step,
+    TokenParser,
+)
+from llmprofiles.parsing.arguments import UNCERTAIN
+
+
+def variable_key(written: str) -> str:
+    """Return the name under which a variable is kept: NAME for `$env:name`, $NAME for `$name`."""
+    scope, _, name = written.upper().lstrip("$").rpartition(":")
+    if scope == "ENV":
+        return name
+    return f"${name}"
+
+
+def _is_in_environment(key: str) -> bool:
+    return not key.startswith("$")
+
+
+# From text to tokens
+
+_VARIABLE = re.compile(r"\$(?:\w++:(?=\w))?\w++")
+_MEMBERS = re.compile(r"(?:\.\w++|\[[^\]\n]{0,99}+\])++")
+_SPLAT = re.compile(r"@\w++(?!\S)")
+_ASSIGNMENT_START = re.compile(
+    r"(?:\[[\w.]{1,99}+(?:\[\])?\] *+){0,9}+\$(?:\w++:)?[\w.\[\]]++ *+[-+*/]?=", re.ASCII
+)
+_HERE_STRING = re.compile(
+    r"""@(?P<quote>["'])[^\S\n]*+\n(?P<body>.*?)(?:\n(?P=quote)@|\Z)""", re.DOTALL
+)
+_ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
+
+
+class PowerShellLexer(Lexer):
+    """Splits a PowerShell script. The start of an assignment, `[int]$x =`, is one operator."""
+
+    # An attribute, as in [ValidateRange(0, 2)], changes no value, so it counts as a comment.
+    GAP = gap_pattern(r"<#.*?(?:#>|\Z)|#[^\n]*+|\[\w{1,99}+\([^\]]{0,500}+(?<=\))\]")
+    OPERATOR = re.compile(r"\n\s*+|[0-9*]?(?:>>|>&?)|&&|\|\||@?[({]|[;&|)},]")
+    WORD_ENDERS = ";&|(){},>"
+    ESCAPE_IN_QUOTES = re.compile(r'`.|\\"(?=[^\s),;])', re.DOTALL)
+
+    def read_operator(self) -> str:
+        return super().read_operator() or self.skip(_ASSIGNMENT_START)
+
+    def read_word(self) -> list[Piece]:
+        pieces = []
+        if splat := self.skip(_SPLAT):
+            pieces.append(Piece(text=f"${splat[1:]}", expands=True))
+        elif here_string := _HERE_STRING.match(self.content, self.position):
+            self.position = here_string.end()
+            body = here_string["body"]
+            if here_string["quote"] == '"' and "$" in body:
+                body += UNCERTAIN
+            pieces.append(Piece(text=body, quoted=True))
+        return pieces + super().read_word()
+
+    def ends_word(self) -> bool:
+        if self.is_at("`") and self.skip(LINE_CONTINUATION):
+            return True
+        return super().ends_word()
+
+    def read_piece(self) -> Piece:
+        if self.is_at("`"):
+            return self.read_escape()
+        if self.is_at("'"):
+            text = self.read_enclosed("'")
+            if self.is_at("'"):  # In 'it''s', the doubled quote stands for one.
+                text += "'"
+            return Piece(text=text, quoted=True)
+        return super().read_piece()
+
+    def read_escape(self) -> Piece:
+        if not self.is_at("`"):
+            return super().read_escape()
+        self.position += 1
+        char = self.peek()
+        self.position += len(char)
+        return Piece(text=_ESCAPES.get(char, char), quoted=True)
+
+    def read_reference(self, *, quoted: bool) -> str:
+        if self.is_at("$(", "${"):
+            return self.read_bracketed()
+        variable = self.skip(_VARIABLE)
+        if variable and not quoted:
+            return variable + self.skip(_MEMBERS)
+        return variable
+
+
+# From tokens to nested groups
 
 _CLOSERS = {"(": ")", "@(": ")", "{": "}", "@{": "}"}
-_TARGET = re.compile(r"(?:\[[^$]*+)?(\$[\w:]++)([^ =+*/-]*+) *+([-+*/]?)=")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Bracketed:
+    """What stands between a pair of brackets."""
+
+    keyword: str
+    """This is the opening bracket, so that a group is told apart in the same way as a token."""
+    span: Span
+    nodes: list["_SyntaxNode"]
+
+
+_SyntaxNode = ShellToken | _Bracketed
+
+
+def parse(tokens: list[ShellToken]) -> list[Step]:
+    """Return the steps of a PowerShell script."""
+    return _block(_nest(TokenParser(tokens), closer=None))
+
+
+def _nest(parser: TokenParser, closer: str | None) -> list[_SyntaxNode]:
+    """Take the tokens up to `closer`, with each pair of brackets as one node."""
+    nodes: list[_SyntaxNode] = []
+    with parser.nested():
+        while not parser.at_end():
+            if closer and parser.accept(closer):
+                break
+            token = parser.take()
+            if token.operator in _CLOSERS:
+                inside = _nest(parser, _CLOSERS[token.operator])
+                nodes.append(_Bracketed(keyword=token.operator, span=token.span, nodes=inside))
+            elif ">" not in token.operator:
+                nodes.append(token)
+            elif parser.at_word():
+                parser.skip_token()  # This is the file of a redirection.
+    return nodes
+
+
+def _inside(nodes: list[_SyntaxNode], opener: str) -> list[list[_SyntaxNode]]:
+    """Return the contents of each group among `nodes` that opens with `opener`."""
+    return [node.nodes for node in nodes if isinstance(node, _Bracketed) and node.keyword == opener]
+
+
+def _has(nodes: list[_SyntaxNode], keyword: str) -> bool:
+    return any(node.keyword.lower() == keyword for node in nodes)
+
+
+# From groups to steps
+
+_ASSIGNMENT = re.compile(
+    r"(?:\[[^$]*+)?(?P<variable>\$[\w:]++)(?P<member>[^ =+*/-]*+) *+(?P<operation>[-+*/]?)="
+)
+_METHOD = re.compile(r"(?:\[void\])?(?P<variable>\$[\w:]++)\.(?P<name>\w++)", re.IGNORECASE)
+_INCREMENT = re.compile(r"(?P<before>\$[\w:]++)(?:\+\+|--)|(?:\+\+|--)(?P<after>\$[\w:]++)")
+_VARIABLE_CMDLET = re.compile(r"(?:set|new|remove|clear)-(?:variable|item)")
+_EMPTINESS_TEST = re.compile(r"(?:-not |! ?)(?P<variable>\$[\w:]++)", re.IGNORECASE)
 _CAST = re.compile(r"\[[\w.]++(?:\[\])?\]")
 _NUMBER = re.compile(r"-?(?:\d++(?:\.\d++)?|\.\d++)(?:e-?\d++)?")
-_COUNTED = re.compile(r"(\$[\w:]++)(?:\+\+|--)|(?:\+\+|--)(\$[\w:]++)")
-_CHANGER = re.compile(r"(?:set|new|remove|clear)-(?:variable|item)")
-_METHOD = re.compile(r"(?:\[void\])?(\$[\w:]++)\.(\w++)", re.IGNORECASE)
-_IS_EMPTY = re.compile(r"(?:-not |! ?)(\$[\w:]++)", re.IGNORECASE)
+_SEPARATORS = ("\n", ";", "|", "&&", "||")
 _CONTINUATIONS = ("elseif", "else", "catch", "finally", "{")
 
 
-class _Group(NamedTuple):
-    bare: str
-    """Its opening bracket."""
-    span: Span
-    items: list["_Item"]
+def _block(nodes: list[_SyntaxNode]) -> list[Step]:
+    steps = []
+    for statement in _split_statements(nodes):
+        steps += _statement(statement)
+    return steps
 
 
-_Item = Lexeme | _Group
-
-
-def key_of(variable: str) -> str:
-    """`$env:NAME` is the environment's NAME, and `$NAME` is another variable."""
-    scope, _, name = variable.upper().lstrip("$").rpartition(":")
-    return name if scope == "ENV" else f"${name}"
-
-
-def read_steps(tokens: list[Lexeme]) -> list[Step]:
-    return _block(_grouped(Tokens(tokens), None))
-
-
-def _grouped(tokens: Tokens, closer: str | None) -> list[_Item]:
-    items: list[_Item] = []
-    with tokens.nested():
-        while tokens.more and not (closer and tokens.skip(closer)):
-            token = tokens.take()
-            if inner := _CLOSERS.get(token.operator):
-                items.append(_Group(token.operator, token.span, _grouped(tokens, inner)))
-            elif ">" in token.operator:
-                tokens.at += tokens.more and not tokens.tokens[tokens.at].operator
-            else:
-                items.append(token)
-    return items
-
-
-def _block(items: list[_Item]) -> list[Step]:
-    lines: list[list[_Item]] = [[]]
-    for item in items:
-        last = lines[-1][-1].bare if lines[-1] else ""
-        if item.bare == "\n" and (last in (",", "+") or _TARGET.fullmatch(last)):
+def _split_statements(nodes: list[_SyntaxNode]) -> list[list[_SyntaxNode]]:
+    statements: list[list[_SyntaxNode]] = []
+    is_open = False
+    for node in nodes:
+        if node.keyword == "\n" and is_open and _needs_operand(statements[-1][-1]):
             continue
-        if item.bare in ("\n", ";", "|", "&&", "||"):
-            lines += [[]] if lines[-1] else []
-        elif not lines[-1] and len(lines) > 1 and item.bare.lower() in _CONTINUATIONS:
-            lines.pop()
-            lines[-1].append(item)
-        else:
-            lines[-1].append(item)
-    return [step for line in lines if line for step in _statement(line)]
+        if node.keyword in _SEPARATORS:
+            is_open = False
+            continue
+        continues_last = bool(statements) and node.keyword.lower() in _CONTINUATIONS
+        if not is_open and not continues_last:
+            statements.append([])
+        statements[-1].append(node)
+        is_open = True
+    return statements
 
 
-def _statement(line: list[_Item]) -> list[Step]:
-    first, rest = line[0].bare.lower(), line[1:]
-    braces = [item.items for item in line if isinstance(item, _Group) and item.bare == "{"]
-    brackets = [item.items for item in line if isinstance(item, _Group) and item.bare == "("]
-    if found := _TARGET.fullmatch(line[0].bare):
-        return _assignment(found, line[0].span, rest)
-    if first == "param" and brackets:
-        return [step for _, steps in _parameters(brackets[0]) for step in steps]
-    if first == "function" and braces and rest:
-        body = braces[-1]
-        own = [b.items for a, b in pairwise(body) if _has([a], "param") and isinstance(b, _Group)]
-        names = tuple(name for found in (brackets + own)[:1] for name, _ in _parameters(found))
-        defaults = [step for found in brackets[:1] for _, s in _parameters(found) for step in s]
-        return [Function(rest[0].bare.lower(), defaults + _block(body), names)]
-    if first == "if":
-        test = (
-            _IS_EMPTY.fullmatch(" ".join(item.bare for item in brackets[0])) if brackets else None
-        )
-        otherwise: list[list[Step]] = [] if _has(line, "else") else [[]]
-        return [Choice([*map(_block, braces), *otherwise], key_of(test[1]) if test else None)]
-    if first == "switch" and braces:
-        arms = [_block(i.items) for i in braces[-1] if isinstance(i, _Group) and i.bare == "{"]
-        return [Choice(arms if _has(braces[-1], "default") else [*arms, []])]
-    if first in ("foreach", "for", "while", "do") and braces:
-        names = tuple(item.bare for found in brackets[:1] for item in found[:1] if first != "while")
-        counters = [unknown(key_of(name.rstrip(" =")), line[0].span) for name in names]
-        return [Loop([*counters, *_block(braces[0])])]
-    if first in ("exit", "throw", "return"):
-        return [Leave(first != "return")]
-    if first in ("break", "continue"):
+def _needs_operand(node: _SyntaxNode) -> bool:
+    return node.keyword in (",", "+") or _ASSIGNMENT.fullmatch(node.keyword) is not None
+
+
+def _statement(nodes: list[_SyntaxNode]) -> list[Step]:
+    first = nodes[0]
+    rest = nodes[1:]
+    keyword = first.keyword.lower()
+    blocks = _inside(nodes, "{")
+    parentheses = _inside(nodes, "(")
+
+    if target := _ASSIGNMENT.fullmatch(first.keyword):
+        return _assignment(target, first.span, rest)
+    if keyword == "param" and parentheses:
+        return _parameter_defaults(parentheses[0])
+    if keyword == "function" and blocks:
+        return [_function(nodes)]
+    if keyword == "if":
+        return [_if(nodes)]
+    if keyword == "switch" and blocks:
+        return [_switch(blocks[-1])]
+    if keyword in ("foreach", "for", "while", "do") and blocks:
+        return [_loop(nodes)]
+    if keyword in ("exit", "throw"):
+        return [Exit()]
+    if keyword == "return":
+        return [Return()]
+    if keyword in ("break", "continue"):
         return [Break()]
-    if changed := _changed(line):
-        return changed
-    if first == "." and rest and isinstance(rest[0], Lexeme):
-        return [Include(rest[0])]
-    if (found := _METHOD.fullmatch(line[0].bare)) and brackets:
-        adds = found[2].lower() in ("add", "addrange")
-        step = Assign(key_of(found[1]), line[0].span, [*_values(brackets[0])], True, True)
-        return [step] if adds else []
-    if first == "try" and braces:
-        return [*_block(braces[0]), *(Choice([_block(body), []]) for body in braces[1:])]
-    if braces:
-        return [Choice([_block(body), []]) for body in braces]
-    if first == "start-process":
+    if changes := _indirect_changes(nodes):
+        return changes
+    if keyword == "." and rest and isinstance(rest[0], ShellToken):
+        return [Include(what=rest[0])]
+    method = _METHOD.fullmatch(first.keyword)
+    if method and parentheses:
+        return _method_call(method, first.span, parentheses[0])
+    if keyword == "try" and blocks:
+        return _block(blocks[0]) + _optional_blocks(blocks[1:])
+    if blocks:
+        return _optional_blocks(blocks)
+    if keyword == "start-process":
         return _start_process(rest)
-    return [Run(tokens)] if (tokens := [*_values(line)]) else []
+    if tokens := _values(nodes):
+        return [RunCommand(tokens=tokens)]
+    return []
 
 
-def _has(items: list[_Item], keyword: str) -> bool:
-    return any(item.bare.lower() == keyword for item in items)
+def _optional_blocks(blocks: list[list[_SyntaxNode]]) -> list[Step]:
+    return [Alternatives.optional(_block(block)) for block in blocks]
 
 
-def _parameters(items: list[_Item]) -> Iterator[tuple[str, list[Step]]]:
-    """Each parameter, with the step that gives it its default."""
-    parts: list[list[_Item]] = [[]]
-    for item in items:
-        parts += [[]] if item.bare == "," else []
-        parts[-1] += [item] if item.bare not in (",", "\n") else []
-    for part in parts:
-        for at, item in enumerate(part):
-            if name := re.search(r"\$\w++", item.bare):
-                found = _TARGET.fullmatch(item.bare)
-                default = _assignment(found, item.span, part[at + 1 :]) if found else []
-                yield key_of(name[0]), default
+def _if(nodes: list[_SyntaxNode]) -> Step:
+    arms = [_block(block) for block in _inside(nodes, "{")]
+    if not _has(nodes, "else"):
+        arms.append([])
+    tested = None
+    if conditions := _inside(nodes, "("):
+        written = " ".join(node.keyword for node in conditions[0])
+        if test := _EMPTINESS_TEST.fullmatch(written):
+            tested = variable_key(test["variable"])
+    return Alternatives(arms=arms, tested_variable=tested)
+
+
+def _switch(body: list[_SyntaxNode]) -> Step:
+    arms = [_block(block) for block in _inside(body, "{")]
+    if not _has(body, "default"):
+        arms.append([])
+    return Alternatives(arms=arms)
+
+
+def _loop(nodes: list[_SyntaxNode]) -> Step:
+    body = _block(_inside(nodes, "{")[0])
+    heads = _inside(nodes, "(")
+    if heads and heads[0] and nodes[0].keyword.lower() != "while":
+        counter = heads[0][0].keyword.rstrip(" =")
+        body.insert(0, Assignment.uncertain(variable_key(counter), nodes[0].span))
+    return Loop(body=body)
+
+
+def _function(nodes: list[_SyntaxNode]) -> Step:
+    """Return a function. Its parameters stand after its name, or in a `param(…)` in its body."""
+    body_nodes = _inside(nodes, "{")[-1]
+    body = _block(body_nodes)
+    declarations: list[_SyntaxNode] = []
+    if after_name := _inside(nodes, "("):
+        declarations = after_name[0]
+        body = _parameter_defaults(declarations) + body
+    else:
+        for node, following in pairwise(body_nodes):
+            if node.keyword.lower() == "param" and isinstance(following, _Bracketed):
+                declarations = following.nodes
                 break
+    return FunctionDefinition(
+        name=nodes[1].keyword.lower(),
+        body=body,
+        parameters=tuple(parameter.key for parameter in _parameters(declarations)),
+    )
 
 
-def _assignment(target: re.Match[str], span: Span, items: list[_Item]) -> list[Step]:
-    name = key_of(target[1])
-    step = Assign(name, span, [opaque(target[1], span)], exports=not name.startswith("$"))
-    step = step._replace(is_local=":" not in target[1] and not target[2])
-    if target[2] or not items or target[3] not in ("", "+"):
-        return [step]
-    step = step._replace(appends=bool(target[3]))
-    values = [*_values([item for item in items if item.bare != "+"])]
-    is_list = any(item.bare in (",", "@(") for item in items)
-    if not all(_is_value(item) for item in items):
-        is_a_command = not _TARGET.fullmatch(items[0].bare)
-        return [*(_statement(items) if is_a_command else ()), step]
-    if is_list or len(values) == 1:
-        return [step._replace(items=values, is_list=is_list)]
-    if not any(piece.quoted for value in values for piece in value.pieces):
-        return [step]  # A sum, or two lists joined.
-    return [step._replace(items=[Lexeme(span, tuple(p for v in values for p in v.pieces))])]
+@dataclass(frozen=True, kw_only=True)
+class _DeclaredParameter:
+    key: str
+    default: list[Step]
+    """These steps give the parameter its default. There are none if it has no default."""
 
 
-def _doubted(token: Lexeme) -> Lexeme:
-    return token._replace(pieces=(*token.pieces, *opaque("", token.span).pieces))
+def _parameters(declarations: list[_SyntaxNode]) -> list[_DeclaredParameter]:
+    between_commas: list[list[_SyntaxNode]] = [[]]
+    for node in declarations:
+        if node.keyword == ",":
+            between_commas.append([])
+        elif node.keyword != "\n":
+            between_commas[-1].append(node)
+    parameters = [_parameter(nodes) for nodes in between_commas]
+    return [parameter for parameter in parameters if parameter is not None]
 
 
-def _is_value(item: _Item) -> bool:
-    if isinstance(item, _Group):
-        return item.bare in ("(", "@(")
-    bare = _CAST.sub("", item.bare, 1)
-    is_a_variable = bare.startswith("$") and not item.operator
-    return is_a_variable or bare in ("", ",", "+") or bool(_NUMBER.fullmatch(bare))
+def _parameter(nodes: list[_SyntaxNode]) -> _DeclaredParameter | None:
+    for index, node in enumerate(nodes):
+        variable = re.search(r"\$\w++", node.keyword)
+        if variable is None:
+            continue  # This is a type or an attribute.
+        default = []
+        if target := _ASSIGNMENT.fullmatch(node.keyword):
+            default = _assignment(target, node.span, nodes[index + 1 :])
+        return _DeclaredParameter(key=variable_key(variable[0]), default=default)
+    return None
 
 
-def _values(items: list[_Item]) -> Iterator[Lexeme]:
-    """The words of a list or a command. What has to be computed is one unknown word."""
-    previous = ""
-    for item in items:
-        if isinstance(item, _Group):
-            if not (item.bare == "(" and _METHOD.fullmatch(previous)):
-                yield from _items(item)
-        elif not item.operator:
-            cast = _CAST.match(item.text) if item.pieces and not item.pieces[0].quoted else None
-            if not (cast and cast[0] == item.text):
-                yield without_start(item, cast.end()) if cast else item
-        previous = item.bare
+def _parameter_defaults(declarations: list[_SyntaxNode]) -> list[Step]:
+    steps = []
+    for parameter in _parameters(declarations):
+        steps += parameter.default
+    return steps
 
 
-def _items(group: _Group) -> Iterable[Lexeme]:
-    items = [item for item in group.items if item.bare not in ("\n", ";")]
-    is_list = group.bare == "@(" or (group.bare == "(" and _has(items, ","))
-    if is_list and not _has(items, "+") and all(map(_is_value, items)):
-        return _values(items)
-    if is_list and _has(items, ",") and not _has(items, "-f"):
-        return map(_doubted, _values(items))
-    return [opaque("(…)", group.span)]
+def _assignment(target: re.Match[str], span: Span, nodes: list[_SyntaxNode]) -> list[Step]:
+    """Return the steps of an assignment. `nodes` stand to the right of its `=`."""
+    variable = target["variable"]
+    key = variable_key(variable)
+    can_follow = bool(nodes) and not target["member"] and target["operation"] in ("", "+")
+
+    steps = []
+    values = None
+    if can_follow and all(_is_value(node) for node in nodes):
+        values = _assigned_values(nodes, span)
+    elif can_follow and not _ASSIGNMENT.fullmatch(nodes[0].keyword):
+        steps = _statement(nodes)  # The variable gets the output of a command, which does run.
+
+    is_array = values is not None and _is_array(nodes)
+    if values is None:
+        values = [ShellToken.uncertain(variable, span)]
+    assignment = Assignment(
+        name=key,
+        span=span,
+        values=values,
+        is_array=is_array,
+        appends=can_follow and target["operation"] == "+",
+        exports=_is_in_environment(key),
+        is_local=":" not in variable and not target["member"],
+    )
+    return [*steps, assignment]
 
 
-def _changed(line: list[_Item]) -> list[Step]:
-    """The variable that `$n++`, Set-Variable or the like changes in a way that is not followed."""
-    first, span = line[0].bare.lower(), line[0].span
-    if counted := _COUNTED.fullmatch(first):
-        return [unknown(key_of(counted[1] or counted[2]), span)]
-    targets = [at for at, item in enumerate(line) if _TARGET.fullmatch(item.bare)]
-    if targets and first.startswith("$") and line[targets[0] - 1].bare == ",":  # $a, $b = 1, 2
-        written = re.findall(r"\$[\w:]++", " ".join(x.bare for x in line[: targets[0] + 1]))
-        return [unknown(key_of(name), span) for name in written]
-    is_a_call = first.endswith("::setenvironmentvariable")
-    if not (is_a_call or _CHANGER.fullmatch(first)):
+def _is_array(nodes: list[_SyntaxNode]) -> bool:
+    return _has(nodes, ",") or _has(nodes, "@(")
+
+
+def _assigned_values(nodes: list[_SyntaxNode], span: Span) -> list[ShellToken] | None:
+    """Return the items of an array, one value, or texts joined by `+`. Else return None."""
+    values = _values([node for node in nodes if node.keyword != "+"])
+    if _is_array(nodes) or len(values) == 1:
+        return values
+    pieces: list[Piece] = []
+    for value in values:
+        pieces += value.pieces
+    if not any(piece.quoted for piece in pieces):
+        return None  # This is a sum, or two arrays joined.
+    return [ShellToken(span=span, pieces=tuple(pieces))]
+
+
+def _method_call(method: re.Match[str], span: Span, arguments: list[_SyntaxNode]) -> list[Step]:
+    """Return the step for `$list.Add(…)`. Other methods are passed over."""
+    if method["name"].lower() not in ("add", "addrange"):
         return []
-    given = line[1].items if line[1:] and isinstance(line[1], _Group) else line[1:]
-    names = [token.text for token in _values(given) if not token.text.startswith("-")]
-    name = names[0].replace(":\\", ":") if names else ""
-    if "$" in name and (is_a_call or first.endswith("-variable") or name[:4].lower() == "env:"):
-        return [Include(opaque(f"what {name} names", span))]  # As a loader of .env files does.
-    key = key_of(f"env:{name}" if is_a_call else name)
-    if first.endswith("-item") and key.startswith("$"):
+    key = variable_key(method["variable"])
+    values = _values(arguments)
+    return [Assignment(name=key, span=span, values=values, is_array=True, appends=True)]
+
+
+def _indirect_changes(nodes: list[_SyntaxNode]) -> list[Step]:
+    """Return steps for `$n++`, `Set-Variable` and the like, which make a variable uncertain."""
+    keyword = nodes[0].keyword.lower()
+    span = nodes[0].span
+    if increment := _INCREMENT.fullmatch(keyword):
+        variable = increment["before"] or increment["after"]
+        return [Assignment.uncertain(variable_key(variable), span)]
+    if variables := _unpacked_variables(nodes):
+        return [Assignment.uncertain(variable_key(variable), span) for variable in variables]
+    if keyword.endswith("::setenvironmentvariable"):
+        return _change_by_name("env:", _first_argument(nodes), span)
+    if not _VARIABLE_CMDLET.fullmatch(keyword):
         return []
-    return [unknown(key, span)._replace(exports=not key.startswith("$"))]
+
+    name = _first_argument(nodes)
+    if keyword.endswith("-item") and not name.lower().startswith("env:"):
+        return []  # The item is a file.
+    return _change_by_name("", name, span)
 
 
-def _start_process(items: list[_Item]) -> list[Step]:
-    """The program and its `-ArgumentList`, without the parameters of Start-Process itself."""
-    given: dict[str, list[_Item]] = {"": []}
-    name = ""
-    for item in items:
-        if re.fullmatch("-[A-Za-z]+", item.bare):
-            name = item.bare.lower()
+def _unpacked_variables(nodes: list[_SyntaxNode]) -> list[str]:
+    """Return the variables on the left of `$a, $b = 1, 2`, if the statement is of that kind."""
+    if not nodes[0].keyword.startswith("$"):
+        return []
+    for index, node in enumerate(nodes):
+        if _ASSIGNMENT.fullmatch(node.keyword):
+            if nodes[index - 1].keyword != ",":
+                return []
+            left_side = " ".join(target.keyword for target in nodes[: index + 1])
+            return re.findall(r"\$[\w:]++", left_side)
+    return []
+
+
+def _first_argument(nodes: list[_SyntaxNode]) -> str:
+    """Return the first argument of a command that is no flag, with `env:\\A` as `env:A`."""
+    arguments = nodes[1:]
+    if arguments and isinstance(arguments[0], _Bracketed):
+        arguments = arguments[0].nodes
+    for token in _values(arguments):
+        if not token.text.startswith("-"):
+            return token.text.replace(":\\", ":")
+    return ""
+
+
+def _change_by_name(scope: str, name: str, span: Span) -> list[Step]:
+    if "$" in name:  # The name is computed, as in a loader of .env files.
+        return [Include(what=ShellToken.uncertain(f"what {name} names", span))]
+    key = variable_key(scope + name)
+    return [Assignment.uncertain(key, span, exports=_is_in_environment(key))]
+
+
+def _start_process(nodes: list[_SyntaxNode]) -> list[Step]:
+    """Return the program with its `-ArgumentList`, without Start-Process's own parameters."""
+    by_parameter: dict[str, list[_SyntaxNode]] = {}
+    parameter = ""  # What stands before any parameter is the program.
+    for node in nodes:
+        if re.fullmatch("-[A-Za-z]+", node.keyword):
+            parameter = node.keyword.lower()
         else:
-            given.setdefault(name, []).append(item)
-    program = [*_values(given.get("-filepath", []) + given[""])]
-    arguments = [*_values(given.get("-argumentlist", []) + given.get("-args", []))]
-    return [Run(program + arguments, as_one_line=True)] if program else []
+            by_parameter.setdefault(parameter, []).append(node)
+    program = _values(by_parameter.get("-filepath", []) + by_parameter.get("", []))
+    if not program:
+        return []
+    arguments = _values(by_parameter.get("-argumentlist", []) + by_parameter.get("-args", []))
+    return [RunCommand(tokens=program + arguments, resplits_arguments=True)]
+
+
+# Values
+
+
+def _is_value(node: _SyntaxNode) -> bool:
+    """Tell whether `node` can be part of a value, and is not the name of a command."""
+    if isinstance(node, _Bracketed):
+        return node.keyword in ("(", "@(")
+    keyword = _CAST.sub("", node.keyword, count=1)
+    if keyword.startswith("$"):
+        return not node.operator
+    return keyword in ("", ",", "+") or _NUMBER.fullmatch(keyword) is not None
+
+
+def _values(nodes: list[_SyntaxNode]) -> list[ShellToken]:
+    """Return the words of an array or of a command."""
+    values = []
+    previous = ""
+    for node in nodes:
+        if isinstance(node, _Bracketed):
+            is_call = node.keyword == "(" and _METHOD.fullmatch(previous)
+            if not is_call:
+                values += _values_in_brackets(node)
+        elif not node.operator:
+            values += _without_cast(node)
+        previous = node.keyword
+    return values
+
+
+def _without_cast(token: ShellToken) -> list[ShellToken]:
+    """Return the word without a type such as `[int]` before it, or no word if that is all."""
+    cast = _CAST.match(token.text)
+    if cast is None or token.pieces[0].quoted:
+        return [token]
+    if cast[0] == token.text:
+        return []
+    return [token.without_start(cast.end())]
+
+
+def _values_in_brackets(group: _Bracketed) -> list[ShellToken]:
+    """Return the items of an array. Anything that has to be computed is one uncertain word."""
+    nodes = [node for node in group.nodes if node.keyword not in ("\n", ";")]
+    has_commas = _has(nodes, ",")
+    if group.keyword == "@(" or (group.keyword == "(" and has_commas):
+        if not _has(nodes, "+") and all(_is_value(node) for node in nodes):
+            return _values(nodes)
+        if has_commas and not _has(nodes, "-f"):
+            mark = Piece(text=UNCERTAIN, quoted=True)
+            return [value.with_pieces([*value.pieces, mark]) for value in _values(nodes)]
+    return [ShellToken.uncertain("(…)", group.span)]

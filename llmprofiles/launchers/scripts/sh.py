@@ -1,192 +1,418 @@
-"""The steps of an sh or bash script."""
+"""The lexer and the parser of sh and bash, and the lexer of a command that no shell reads."""
 
 import re
+from collections.abc import Callable
+from dataclasses import replace
 
-from llmprofiles.launchers.scripts.lexer import Lexeme
+from llmprofiles.base.errors import ConfigError
+from llmprofiles.base.origin import Span
+from llmprofiles.launchers.scripts.lexer import Lexer, Piece, ShellToken, gap_pattern
 from llmprofiles.launchers.scripts.steps import (
-    Assign,
+    Alternatives,
+    Assignment,
     Break,
-    Choice,
-    Function,
+    Exit,
+    FunctionDefinition,
     Include,
-    Leave,
     Loop,
-    Run,
+    Return,
+    RunCommand,
     Step,
     Subshell,
-    Tokens,
-    Unset,
-    opaque,
-    unknown,
-    without_start,
+    TokenParser,
+    UnsetVariable,
 )
+from llmprofiles.parsing.arguments import UNCERTAIN
+from llmprofiles.parsing.text import Text
 
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)(\[[^=]*\])?(\+?)=", re.ASCII)
+# From text to tokens
+
+_NEVER = re.compile(r"(?!)")
+_COMMENT = re.compile(r"#[^\n]*+")
+_LINE = re.compile(r"[^\n]*+\n?")
+_VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*+|[0-9@*#?!$])", re.ASCII)
+_ARITHMETIC = re.compile(r"\(\((?:[^()\n]|\([^()\n]{0,99}+\)){0,500}+\)\)")
+_C_STRING = re.compile(r"\$'(?:[^'\\]++|\\.)*+'", re.DOTALL)
+_C_ESCAPE = re.compile(
+    rb"""\\(?:(?P<letter>[abefnrtv\\'"])|x(?P<hex>[0-9a-fA-F]{1,2})"""
+    rb"|(?P<octal>[0-7]{1,3})|u(?P<code_point>[0-9a-fA-F]{4}))"
+)
+_C_LETTERS = bytes.maketrans(b"abefnrtv", b"\a\b\x1b\f\n\r\t\v")
+
+
+class _PosixQuoting(Lexer):
+    """Reads quotes and backslashes as sh does, except in a Windows path."""
+
+    ESCAPE_IN_QUOTES = re.compile(r'\\["\\$`\n]')
+
+    def read_piece(self) -> Piece:
+        if self.is_at("'"):
+            return Piece(text=self.read_enclosed("'"), quoted=True)
+        if self.is_at("\\") and not self.in_windows_path:
+            return self.read_escape()
+        return super().read_piece()
+
+
+class ArgumentLexer(_PosixQuoting):
+    """Splits one command that no shell reads. Quotes work, but `;` and `$` are plain text."""
+
+    # YAML's folding turns a comment on a line of its own into one that hides all that follows.
+    # So a comment with flags after it is no gap: it becomes a word, which is reported later.
+    GAP = gap_pattern(r"(?:\A|\n)[^\S\n]*+#[^\n]*+|#(?![^\n]*? --?[a-z])[^\n]*+|\n")
+    OPERATOR = _NEVER
+    PLACEHOLDER = _NEVER
+    WORD_ENDERS = ""
+
+    def read_special(self) -> list[ShellToken]:
+        start = self.position
+        if comment := self.skip(_COMMENT):
+            return [self.word_token(start, [Piece(text=comment)])]
+        return []
+
+
+class ShLexer(_PosixQuoting):
+    """Splits an sh or bash script, and skips its here-documents."""
+
+    GAP = gap_pattern(r"#[^\n]*+|```[^\n]*+")
+    OPERATOR = re.compile(r"\n\s*+|[0-9&]?(?:<<<|<<-?|>>|[<>]&?)|&&|\|\||;;&?|;&|[;&|()]")
+    WORD_ENDERS = ";&|()<>"
+
+    def __init__(self, text: Text, locate: Callable[[int, int], Span]) -> None:
+        super().__init__(text, locate)
+        self.last_operator = ""
+        self.here_document_ends: list[str] = []
+
+    def read_special(self) -> list[ShellToken]:
+        start = self.position
+        if arithmetic := self.skip(_ARITHMETIC):
+            return [self.word_token(start, [Piece(text=arithmetic)])]
+        return []
+
+    def read_token(self) -> ShellToken:
+        token = super().read_token()
+        if self.last_operator in ("<<", "<<-") and token.pieces:
+            self.here_document_ends.append(token.word.marked)
+        self.last_operator = token.operator
+        return token
+
+    def read_operator(self) -> str:
+        operator = super().read_operator()
+        if operator == "\n":
+            for last_line in self.here_document_ends:
+                self.skip_here_document(last_line)
+            self.here_document_ends.clear()
+        return operator
+
+    def skip_here_document(self, last_line: str) -> None:
+        while not self.at_end():
+            self.count_piece()
+            if self.skip(_LINE).strip() == last_line:
+                return
+
+    def read_piece(self) -> Piece:
+        if not self.is_at("$'"):
+            return super().read_piece()
+        written = self.skip(_C_STRING)
+        if not written:
+            raise self.never_closed(self.position, "$'")
+        return Piece(text=decode_c_escapes(written[2:-1]), quoted=True)
+
+    def read_reference(self, *, quoted: bool) -> str:
+        if self.is_at("$(", "${"):
+            return self.read_bracketed()
+        if self.is_at("`"):
+            return f"`{self.read_enclosed('`')}`"
+        return self.skip(_VARIABLE)
+
+
+def pieces_of_default(written: str) -> list[Piece]:
+    """Return the pieces of the text after the `:-` of `${NAME:-text}`, where spaces are text."""
+    text = Text("", written)
+    lexer = ShLexer(text, locate=text.span_at)
+    pieces: list[Piece] = []
+    try:
+        while not lexer.at_end():
+            pieces += lexer.read_word() or [lexer.read_plain_text()]
+    except ConfigError:
+        return [Piece(text=written + UNCERTAIN)]
+    return pieces
+
+
+def decode_c_escapes(text: str) -> str:
+    """Return `text` with C's escapes read, as `$'…'` and systemd read them."""
+    decoded = _C_ESCAPE.sub(_decode_c_escape, text.encode(errors="replace"))
+    return decoded.decode(errors="replace")
+
+
+def _decode_c_escape(escape: re.Match[bytes]) -> bytes:
+    if escape["letter"]:
+        return escape["letter"].translate(_C_LETTERS)
+    if escape["hex"]:
+        return bytes([int(escape["hex"], 16)])
+    if escape["octal"]:
+        return bytes([int(escape["octal"], 8) % 256])
+    return chr(int(escape["code_point"], 16)).encode(errors="replace")
+
+
+# From tokens to steps
+
 _NAME = re.compile(r"[A-Za-z_]\w*+", re.ASCII)
-_IS_EMPTY = re.compile(r"(?:\[\[?|test) (?:-z|! -n) \$\{?(\w++)(?::?-|\+x)?\}?(?: \]\]?)?")
-_DECLARERS = ("export", "local", "readonly", "declare", "typeset")
-_ARM_ENDS = (";;", ";;&", ";&")
-_COUNTED = re.compile(r"(?<!\w)([A-Za-z_]\w*+) *+(?:\+\+|--|[-+*/%]?=(?!=))|(?:\+\+|--)(\w++)")
+_ASSIGNMENT = re.compile(r"(?P<name>[A-Za-z_]\w*+)(?P<index>\[[^=]*\])?(?P<plus>\+?)=", re.ASCII)
+_EMPTINESS_TEST = re.compile(
+    r"(?:\[\[?|test) (?:-z|! -n) \$\{?(?P<name>\w++)(?::?-|\+x)?\}?(?: \]\]?)?"
+)
+_ARITHMETIC_TARGET = re.compile(
+    r"(?<!\w)(?P<before>[A-Za-z_]\w*+) *+(?:\+\+|--|[-+*/%]?=(?!=))|(?:\+\+|--)(?P<after>\w++)"
+)
+_DECLARATIONS = ("export", "local", "readonly", "declare", "typeset")
+_CASE_ARM_ENDS = (";;", ";;&", ";&")
 
 
-def read_steps(tokens: list[Lexeme]) -> list[Step]:
-    return _Parser(tokens).block()
+def parse(tokens: list[ShellToken]) -> list[Step]:
+    """Return the steps of an sh or bash script."""
+    return _ShParser(tokens).parse_until()
 
 
-class _Parser(Tokens):
-    def block(self, *ends: str) -> list[Step]:
+class _ShParser(TokenParser):
+    def parse_until(self, *ends: str) -> list[Step]:
+        """Parse statements, and the operators between them, up to one of the keywords `ends`."""
         steps: list[Step] = []
-        chain: list[Step] | None = None
+        and_arm: list[Step] | None = None  # In `a && b && c`, both b and c go into one arm.
         with self.nested():
-            while self.more and self.ahead not in ends:
-                if not self.tokens[self.at].operator or self.ahead == "(":
-                    statement = self.statement()
-                    steps += [Subshell(statement)] if self.ahead in ("|", "&") else statement
-                    chain = None
-                elif self.skip("|"):
-                    self.skip_lines()
-                    steps.append(Subshell(self.statement()))
-                elif (operator := self.take().operator) in ("&&", "||"):
-                    self.skip_lines()
-                    arm = self.statement()
-                    if operator == "&&" and chain is not None:
-                        chain += arm
+            while not self.at_end() and self.peek() not in ends:
+                if self.at_word() or self.peek() == "(":
+                    statement = self.parse_statement()
+                    if self.peek() in ("|", "&"):
+                        steps.append(Subshell(body=statement))
                     else:
-                        steps.append(Choice([arm, []], _empty(steps) if operator == "&&" else None))
-                        chain = arm if operator == "&&" else None
+                        steps += statement
+                    and_arm = None
+                elif self.accept("|"):
+                    steps.append(Subshell(body=self.parse_next_statement()))
+                elif self.accept("||"):
+                    steps.append(Alternatives.optional(self.parse_next_statement()))
+                    and_arm = None
+                elif self.accept("&&"):
+                    if and_arm is None:
+                        and_arm = []
+                        tested = _variable_tested_by(steps)
+                        steps.append(Alternatives(arms=[and_arm, []], tested_variable=tested))
+                    and_arm += self.parse_next_statement()
+                else:
+                    self.skip_token()
         return steps
 
-    def closed(self, *ends: str) -> list[Step]:
-        steps = self.block(*ends)
-        self.skip(*ends)
+    def parse_through(self, end: str) -> list[Step]:
+        """Parse statements up to the keyword `end`, and move past it."""
+        steps = self.parse_until(end)
+        self.accept(end)
         return steps
 
-    def statement(self) -> list[Step]:
-        self.skip("!")
-        if self.skip("if"):
-            return self.choice()
-        if self.skip("case"):
-            return self.cases()
-        if self.skip("for", "select"):
-            name = self.words()[:1]
-            self.until(("do",))
-            self.skip("do")
-            return [Loop([*_changed(name), *self.closed("done")])]
-        if self.skip("while", "until"):
-            return [*self.closed("do"), Loop(self.closed("done"))]
-        if self.skip("{"):
-            return self.closed("}")
-        if self.skip("("):
-            return [Subshell(self.closed(")"))]
-        if self.ahead == "[[":
-            test = self.until(("]]",))
-            self.skip("]]")
-            return [Run([token for token in test if not token.operator])]
-        following = [token.operator for token in self.tokens[self.at + 1 : self.at + 3]]
-        if (self.skip("function") and self.more) or (
-            following == ["(", ")"] and not self.ahead.endswith("=")
-        ):
-            name = [self.take()]
-            while self.skip("(") and self.skip(")"):
-                pass
-            self.skip_lines()
-            with self.nested():
-                return [Function(name[0].text, self.statement())]
-        return self.simple()
+    def parse_next_statement(self) -> list[Step]:
+        self.skip_line_breaks()
+        return self.parse_statement()
 
-    def choice(self) -> list[Step]:
-        test = self.closed("then")
-        arms = [self.block("elif", "else", "fi")]
-        while self.skip("elif"):
-            arms.append(self.closed("then") + self.block("elif", "else", "fi"))
-        arms.append(self.block("fi") if self.skip("else") else [])
-        self.skip("fi")
-        return [*test, Choice(arms, _empty(test) if len(test) == 1 else None)]
+    def parse_statement(self) -> list[Step]:
+        self.accept("!")
+        if self.accept("if"):
+            return self.parse_if()
+        if self.accept("case"):
+            return self.parse_case()
+        if self.accept("for", "select"):
+            return self.parse_for()
+        if self.accept("while", "until"):
+            condition = self.parse_through("do")
+            return [*condition, Loop(body=self.parse_through("done"))]
+        if self.accept("{"):
+            return self.parse_through("}")
+        if self.accept("("):
+            return [Subshell(body=self.parse_through(")"))]
+        if self.peek() == "[[":
+            return [RunCommand(tokens=self.take_words_through("]]"))]
+        if self.accept("function") or self.at_function_name():
+            return self.parse_function()
+        return self.parse_simple_command()
 
-    def cases(self) -> list[Step]:
-        arms, patterns, falls_through = [], [], False
-        self.until(("in",))
-        while self.skip("in", *_ARM_ENDS):
-            self.skip_lines()
-            if self.ahead == "esac":
+    def parse_if(self) -> list[Step]:
+        condition = self.parse_through("then")
+        arms = [self.parse_until("elif", "else", "fi")]
+        while self.accept("elif"):
+            arms.append(self.parse_through("then") + self.parse_until("elif", "else", "fi"))
+        if self.accept("else"):
+            arms.append(self.parse_until("fi"))
+        else:
+            arms.append([])
+        self.accept("fi")
+
+        tested = None
+        if len(condition) == 1:
+            tested = _variable_tested_by(condition)
+        return [*condition, Alternatives(arms=arms, tested_variable=tested)]
+
+    def parse_case(self) -> list[Step]:
+        arms = []
+        has_default = False
+        falls_through = False
+        self.take_until("in")
+        while self.accept("in", *_CASE_ARM_ENDS):
+            self.skip_line_breaks()
+            if self.peek() == "esac":
                 break
-            patterns += [token.bare for token in self.until((")",))]
-            arms.append(self.block(*_ARM_ENDS, "esac"))
-            falls_through |= self.ahead.endswith("&")
-        self.skip("esac")
+            patterns = [token.keyword for token in self.take_until(")")]
+            if "*" in patterns:
+                has_default = True
+            arms.append(self.parse_until(*_CASE_ARM_ENDS, "esac"))
+            if self.peek() in (";&", ";;&"):
+                falls_through = True
+        self.accept("esac")
+
         if falls_through:
-            return [Choice([arm, []]) for arm in arms]
-        return [Choice(arms if "*" in patterns else [*arms, []])]
+            return [Alternatives.optional(arm) for arm in arms]
+        if not has_default:
+            arms.append([])
+        return [Alternatives(arms=arms)]
 
-    def simple(self) -> list[Step]:
-        tokens, lists = self.words(), {}
-        while tokens and _ASSIGNMENT.fullmatch(tokens[-1].text) and self.skip("("):
-            lists[len(tokens) - 1] = [item for item in self.until((")",)) if not item.operator]
-            self.skip(")")
-            tokens += self.words()
-        first = tokens[0].text if tokens else ""
-        if first not in _DECLARERS and not all(_ASSIGNMENT.match(t.text) for t in tokens):
-            return _command(first, tokens)
-        flags = "".join(token.text for token in tokens if token.text.startswith("-"))
-        exports = "n" not in flags if first == "export" else "x" in flags or None
-        is_local = first in ("local", "declare", "typeset") and "g" not in flags
-        if is_local and "n" in flags:  # Another name for some variable, which is not followed.
-            return [
-                Include(opaque(f"what {token.text} points to", token.span)) for token in tokens[-1:]
-            ]
-        steps: list[Step] = []
-        for at, token in list(enumerate(tokens))[first in _DECLARERS :]:
-            if step := _assignment(token, lists.get(at)):
-                steps.append(step._replace(exports=exports, is_local=is_local))
-            elif (exports or "=" in token.text) and not token.text.startswith("-"):
-                steps.append(Include(token))
-        return steps
+    def parse_for(self) -> list[Step]:
+        counter = self.take_words()[:1]
+        self.take_until("do")
+        self.accept("do")
+        return [Loop(body=_uncertain_assignments(counter) + self.parse_through("done"))]
 
+    def at_function_name(self) -> bool:
+        """Tell whether `name()` comes next, and not the empty array `name=()`."""
+        following = self.tokens[self.position + 1 : self.position + 3]
+        operators = [token.operator for token in following]
+        return operators == ["(", ")"] and not self.peek().endswith("=")
 
-def _assignment(token: Lexeme, items: list[Lexeme] | None) -> Assign | None:
-    if not (found := _ASSIGNMENT.match(token.word.marked)):
-        return Assign(token.text, token.span, None) if _NAME.fullmatch(token.text) else None
-    if found[2]:
-        return unknown(found[1], token.span)
-    value = [without_start(token, found.end())] if items is None else items
-    return Assign(found[1], token.span, value, items is not None, bool(found[3]))
+    def parse_function(self) -> list[Step]:
+        if self.at_end():
+            return []
+        name = self.take().text
+        if self.accept("("):
+            self.accept(")")
+        with self.nested():
+            return [FunctionDefinition(name=name, body=self.parse_next_statement())]
 
+    def parse_simple_command(self) -> list[Step]:
+        tokens = self.take_words()
+        arrays = {}  # The items of each `NAME=(…)`, by the index of its `NAME=` in the tokens.
+        while tokens and _ASSIGNMENT.fullmatch(tokens[-1].text) and self.accept("("):
+            arrays[len(tokens) - 1] = self.take_words_through(")")
+            tokens += self.take_words()
+        if not tokens:
+            return []
+        only_assigns = all(_ASSIGNMENT.match(token.text) for token in tokens)
+        if only_assigns or tokens[0].text in _DECLARATIONS:
+            return _declaration(tokens, arrays)
+        return _command(tokens)
 
-def _command(first: str, tokens: list[Lexeme]) -> list[Step]:
-    rest = tokens[1:]
-    names = [token for token in rest if _NAME.fullmatch(token.bare)]
-    if first in ("source", ".") and rest:
-        return [Include(rest[0])]
-    if first in ("read", "mapfile", "readarray", "getopts"):
-        return _changed(names)
-    if first == "let" or first.startswith("(("):
-        return _changed(rest or tokens)
-    if first in ("break", "continue"):
-        return [Break()]
-    if first == "printf" and rest and rest[0].text == "-v":
-        return _changed(rest[1:2])
-    if first == "unset":
-        items = [(token.text.partition("["), token.span) for token in rest]
-        return [unknown(name, span) if at else Unset(name) for (name, at, _), span in items]
-    if first == "set" and rest and rest[0].text == "--":
-        return [Assign("@", tokens[0].span, rest[1:], is_list=True)]
-    if first in ("exit", "return"):
-        return [Leave(first == "exit")]
-    return [Run(tokens), Leave(True)] if first == "exec" and rest else [Run(tokens)]
+    def take_words_through(self, end: str) -> list[ShellToken]:
+        """Take the words before the keyword `end`, without any operators, and move past it."""
+        tokens = self.take_until(end)
+        self.accept(end)
+        return [token for token in tokens if not token.operator]
 
 
-def _changed(tokens: list[Lexeme]) -> list[Step]:
-    """Each token is a variable's name, or arithmetic that may change some."""
-    return [
-        unknown(name, token.span)
-        for token in tokens
-        for name in [a or b for a, b in _COUNTED.findall(token.text)] or [token.text]
-    ]
+def _declaration(tokens: list[ShellToken], arrays: dict[int, list[ShellToken]]) -> list[Step]:
+    """Return the steps of `A=1 B=2`, which may stand after `export`, `local` or the like."""
+    builtin = tokens[0].text
+    flags = "".join(token.text for token in tokens if token.text.startswith("-"))
+    is_local = builtin in ("local", "declare", "typeset") and "g" not in flags
+    if is_local and "n" in flags:  # This is another name for some variable, which is not followed.
+        alias = tokens[-1]
+        return [Include(what=ShellToken.uncertain(f"what {alias.text} points to", alias.span))]
+
+    exports = None
+    if builtin == "export":
+        exports = "n" not in flags
+    elif "x" in flags:
+        exports = True
+
+    steps: list[Step] = []
+    for index, token in enumerate(tokens):
+        is_builtin = index == 0 and builtin in _DECLARATIONS
+        if is_builtin or token.text.startswith("-"):
+            continue
+        if assignment := _assignment(token, arrays.get(index)):
+            steps.append(replace(assignment, exports=exports, is_local=is_local))
+        elif exports or "=" in token.text:  # As in `export $(cat .env)`.
+            steps.append(Include(what=token))
+    return steps
 
 
-def _empty(steps: list[Step]) -> str | None:
-    """The NAME of a last step such as `[ -z "$NAME" ]`."""
-    if not (steps and isinstance(test := steps[-1], Run)):
+def _assignment(token: ShellToken, array_items: list[ShellToken] | None) -> Assignment | None:
+    """Return the step for `NAME=value` or a `NAME` alone, or None if the name is not plain."""
+    match = _ASSIGNMENT.match(token.word.marked)
+    if match is None:
+        if _NAME.fullmatch(token.text):
+            return Assignment(name=token.text, span=token.span, values=None)
         return None
-    found = _IS_EMPTY.fullmatch(" ".join(token.text for token in test.tokens))
-    return found[1] if found else None
+    if match["index"]:
+        return Assignment.uncertain(match["name"], token.span)
+    values = array_items
+    if values is None:
+        values = [token.without_start(match.end())]
+    return Assignment(
+        name=match["name"],
+        span=token.span,
+        values=values,
+        is_array=array_items is not None,
+        appends=match["plus"] == "+",
+    )
+
+
+def _command(tokens: list[ShellToken]) -> list[Step]:
+    """Return the steps of a command. Builtins that change variables or the path have their own."""
+    name = tokens[0].text
+    arguments = tokens[1:]
+    first_argument = arguments[0].text if arguments else None
+    if name in ("source", ".") and arguments:
+        return [Include(what=arguments[0])]
+    if name in ("read", "mapfile", "readarray", "getopts"):
+        targets = [token for token in arguments if _NAME.fullmatch(token.keyword)]
+        return _uncertain_assignments(targets)
+    if name == "let" or name.startswith("(("):
+        return _uncertain_assignments(arguments or tokens)
+    if name == "printf" and first_argument == "-v":
+        return _uncertain_assignments(arguments[1:2])
+    if name == "unset":
+        return [_unset(token) for token in arguments]
+    if name == "set" and first_argument == "--":
+        return [Assignment(name="@", span=tokens[0].span, values=arguments[1:], is_array=True)]
+    if name in ("break", "continue"):
+        return [Break()]
+    if name == "return":
+        return [Return()]
+    if name == "exit":
+        return [Exit()]
+    if name == "exec" and arguments:
+        return [RunCommand(tokens=tokens), Exit()]
+    return [RunCommand(tokens=tokens)]
+
+
+def _unset(token: ShellToken) -> Step:
+    name, bracket, _ = token.text.partition("[")
+    if bracket:  # Only one item of an array goes.
+        return Assignment.uncertain(name, token.span)
+    return UnsetVariable(name=name)
+
+
+def _uncertain_assignments(tokens: list[ShellToken]) -> list[Step]:
+    """Make variables uncertain. Each token is a name, or arithmetic that changes some."""
+    steps: list[Step] = []
+    for token in tokens:
+        targets = _ARITHMETIC_TARGET.finditer(token.text)
+        names = [target["before"] or target["after"] for target in targets]
+        for name in names or [token.text]:
+            steps.append(Assignment.uncertain(name, token.span))
+    return steps
+
+
+def _variable_tested_by(steps: list[Step]) -> str | None:
+    """Return NAME if the last of `steps` is a test such as `[ -z "$NAME" ]`."""
+    if not steps or not isinstance(steps[-1], RunCommand):
+        return None
+    written = " ".join(token.text for token in steps[-1].tokens)
+    if test := _EMPTINESS_TEST.fullmatch(written):
+        return test["name"]
+    return None

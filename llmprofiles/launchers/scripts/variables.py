@@ -1,202 +1,375 @@
-"""What a script's variables hold, and the words that they expand to."""
+"""What a script's variables hold, how two paths merge them, and the words that they expand to."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from llmprofiles.base.origin import Span
-from llmprofiles.launchers.scripts.lexer import Lexeme, Piece, ShellSyntax, read_pieces
-from llmprofiles.launchers.scripts.powershell import key_of
-from llmprofiles.parsing.words import DOUBT, OWN_ARGUMENTS, Allowance, Word, joined
+from llmprofiles.launchers.scripts.lexer import Piece, ShellName, ShellToken
+from llmprofiles.launchers.scripts.powershell import variable_key
+from llmprofiles.launchers.scripts.sh import pieces_of_default
+from llmprofiles.parsing.arguments import OWN_ARGUMENTS, Word
+from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, error_at
+from llmprofiles.settings.value_types import MAX_VALUES
 
-GAP = Word(" ", Span("", 0))
-"""Stands between the items of a list."""
-_REFERENCES = {
-    "posix": re.compile(
-        r"\$(\w++|[@*])|\$\{(\w++|[@*])(?:\[[@*]\])?(?:(:?[-=+?])(.*))?\}", re.ASCII | re.DOTALL
-    ),
-    "batch": re.compile(r"[%!]([\w.-]++)[%!]|%~?([1-9*])"),
-    "powershell": re.compile(r"\$([\w:]++)(?:\.ToString)?|\$(?:\{|\(\$)([\w:]++)[})]"),
-}
-_WHOLE_LIST = re.compile(r"\$\{?(?:\w++\[)?[@*]")
-_FLAG = re.compile(r"(?<!\S)--?[A-Za-z]")
-_CHUNK = re.compile(r'\s++|\\"|"|[^\s"\\]++|.')
-_DEEPEST_FALLBACK = 8
+MAX_EXPANDED_WORDS = 4 * MAX_VALUES
+MAX_EXPANDED_CHARACTERS = 4 * MAX_SETTINGS_BYTES
+
+ARGUMENTS = "@"
+"""The arguments of the script or the function are an array under this name."""
 
 Parts = tuple[Word, ...]
+"""A value is a row of parts, so that each keeps the place where it was written.
+
+After `A=--temp` and `A="$A 1"`, the parts of A are `--temp` from one line and ` 1` from the next.
+"""
+
+ITEM_BREAK = Word(marked=" ", span=Span(file="", line=0))
+"""This part stands before, between and after the items of an array."""
 
 
-class Variable(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Variable:
+    """The value of one variable on one path through a script."""
+
     parts: Parts
-    """Its text, in parts that each keep the place where they were written."""
     exported: bool = False
 
     @property
+    def is_array(self) -> bool:
+        return ITEM_BREAK in self.parts
+
+    @property
     def is_empty(self) -> bool:
-        return not any(part.marked for part in self.parts if part is not GAP)
+        return not any(part.marked for part in self.parts if part is not ITEM_BREAK)
 
     @property
     def known(self) -> bool:
         return all(part.known for part in self.parts)
 
-    def doubted(self) -> "Variable":
-        return self._replace(parts=tuple(part.doubted() for part in self.parts))
+    def with_parts(self, parts: Iterable[Word]) -> "Variable":
+        return Variable(parts=tuple(parts), exported=self.exported)
+
+    def as_uncertain(self) -> "Variable":
+        return self.with_parts(_as_uncertain(self.parts))
 
 
 Variables = dict[str, Variable]
 
 
-def as_list(words: Iterable[Word]) -> Parts:
-    return (GAP, *(part for word in words for part in (word, GAP)))
+def join_parts(parts: Iterable[Word], span: Span) -> Word:
+    """Return the parts as one word at `span`."""
+    return Word(marked="".join(part.marked for part in parts), span=span)
+
+
+def array_of(items: Iterable[Word]) -> Parts:
+    """Return the parts of an array that has these items."""
+    parts = [ITEM_BREAK]
+    for item in items:
+        parts += [item, ITEM_BREAK]
+    return tuple(parts)
 
 
 def items_of(parts: Parts) -> list[Word]:
-    return list(_Splitter(False).words((part, False) for part in parts))
+    """Return the items of an array. A plain value is one item."""
+    splitter = _WordSplitter(reads_quotes=False)
+    for part in parts:
+        splitter.add(part)
+    return splitter.finish()
 
 
-def either(name: str, one: Variable | None, other: Variable | None) -> Variable | None:
-    """What is known of a variable where two paths meet. Flags that only one adds are in doubt."""
-    if one is None or other is None:
-        given = one or other
-        assert given
-        if not (first := next((part for part in given.parts if part is not GAP), None)):
-            return given
-        if _is_own_option(given.parts):
-            return None
-        outside = Word(f"${name.lstrip('$')}{DOUBT}", first.span)
-        one, other = given, given._replace(parts=(outside,))
-    if [p.marked for p in one.parts] == [p.marked for p in other.parts]:
-        return one if one.exported == other.exported else one.doubted()._replace(exported=True)
-    pairs = enumerate(zip(one.parts, other.parts, strict=False))
-    shared = next((at for at, (a, b) in pairs if a != b), min(len(one.parts), len(other.parts)))
-    rests = [one.parts[shared:], other.parts[shared:]]
-    if _is_own_option(rests[0]) or _is_own_option(rests[1]):
-        return other if _is_own_option(rests[0]) else one
-    if any(_FLAG.search(part.marked) and not part.is_opaque for rest in rests for part in rest):
-        is_a_list = GAP in one.parts or GAP in other.parts
-        between = [GAP if is_a_list else Word(" ", rests[1][0].span)] if all(rests) else []
-        rest = (*rests[0], *between, *rests[1])
+def arguments_in(variables: Variables) -> list[Word]:
+    """Return the arguments of the script or the function, as far as any are set."""
+    if ARGUMENTS not in variables:
+        return []
+    return items_of(variables[ARGUMENTS].parts)
+
+
+def outside_value(name: str, span: Span) -> Word:
+    """Return the word for whatever value a variable gets from outside the file."""
+    return Word.uncertain(f"${name.lstrip('$')}", span)
+
+
+def _as_uncertain(parts: Iterable[Word]) -> Parts:
+    return tuple(part.as_uncertain() for part in parts)
+
+
+# Where two paths meet
+
+_FLAG = re.compile(r"(?<!\S)--?[A-Za-z]")
+
+
+def merge_variable(name: str, first: Variable | None, second: Variable | None) -> Variable | None:
+    """Return what is known of a variable where two paths meet. None means that it is not set."""
+    if first is not None and second is not None:
+        return _merge_values(first, second)
+
+    variable = first or second
+    assert variable
+    written = [part for part in variable.parts if part is not ITEM_BREAK]
+    if not written:
+        return variable
+    if _is_own_argument(variable.parts):
+        return None
+    from_outside = variable.with_parts([outside_value(name, written[0].span)])
+    return _merge_values(variable, from_outside)
+
+
+def _merge_values(first: Variable, second: Variable) -> Variable:
+    """Keep the parts that both values start with, and make the rest uncertain."""
+    exported = first.exported or second.exported
+    if [part.marked for part in first.parts] == [part.marked for part in second.parts]:
+        if first.exported == second.exported:
+            return first
+        return Variable(parts=_as_uncertain(first.parts), exported=exported)
+
+    shared = _count_shared_parts(first.parts, second.parts)
+    first_rest = first.parts[shared:]
+    second_rest = second.parts[shared:]
+    # A script is read as if it had no arguments, so a path that takes one is not taken.
+    if _is_own_argument(first_rest):
+        return second
+    if _is_own_argument(second_rest):
+        return first
+
+    if not _has_flag(first_rest + second_rest):
+        rest = max(first_rest, second_rest, key=_rank_as_example)
+    elif first_rest and second_rest:
+        # The flags of both paths are kept, so that the user is told of each.
+        separator = second_rest[0].with_text(" ")
+        if first.is_array or second.is_array:
+            separator = ITEM_BREAK
+        rest = (*first_rest, separator, *second_rest)
     else:
-        rest = max(rests, key=lambda parts: (any(p.is_opaque for p in parts), _length(parts)))
-    doubted = tuple(part.doubted() for part in rest)
-    return Variable(one.parts[:shared] + doubted, one.exported or other.exported)
+        rest = first_rest + second_rest
+    return Variable(parts=first.parts[:shared] + _as_uncertain(rest), exported=exported)
 
 
-def _length(parts: Parts) -> int:
-    return sum(len(part.marked.strip()) for part in parts)
+def _count_shared_parts(first: Parts, second: Parts) -> int:
+    count = 0
+    for first_part, second_part in zip(first, second, strict=False):
+        if first_part != second_part:
+            break
+        count += 1
+    return count
 
 
-def _is_own_option(parts: Parts) -> bool:
-    filled = [part for part in parts if part.marked.strip()]
-    return bool(filled) and all(p.is_opaque and OWN_ARGUMENTS.fullmatch(p.text) for p in filled)
+def _has_flag(parts: Parts) -> bool:
+    return any(_FLAG.search(part.marked) and not part.is_opaque for part in parts)
 
 
+def _rank_as_example(parts: Parts) -> tuple[bool, int]:
+    """Rank a value as the one to show: one that could be anything wins, else the longer."""
+    could_be_anything = any(part.is_opaque for part in parts)
+    length = sum(len(part.marked.strip()) for part in parts)
+    return could_be_anything, length
+
+
+def _is_own_argument(parts: Parts) -> bool:
+    """Tell whether a value is nothing but arguments of the script, such as `$2`."""
+    visible = [part for part in parts if part.marked.strip()]
+    if not visible:
+        return False
+    return all(part.is_opaque and OWN_ARGUMENTS.fullmatch(part.text) for part in visible)
+
+
+# From tokens to words
+
+# Each shell has two ways to write a variable, so `name` or `other_name` matches.
+_REFERENCE = {
+    "sh": re.compile(
+        r"\$(?P<name>\w++|[@*])"
+        r"|\$\{(?P<other_name>\w++|[@*])(?:\[[@*]\])?(?:(?P<operator>:?[-=+?])(?P<operand>.*))?\}",
+        re.ASCII | re.DOTALL,
+    ),
+    "cmd": re.compile(r"[%!](?P<name>[\w.-]++)[%!]|%~?(?P<other_name>[1-9*])"),
+    "powershell": re.compile(
+        r"\$(?P<name>[\w:]++)(?:\.ToString)?|\$(?:\{|\(\$)(?P<other_name>[\w:]++)[})]"
+    ),
+}
+_WHOLE_ARRAY = re.compile(r"\$\{?(?:\w++\[)?[@*]")
+_ARGUMENT_NUMBER = re.compile(r"[0-9]{1,3}")
+_SPACE_QUOTE_OR_TEXT = re.compile(r'\s++|\\"|"|[^\s"\\]++|.')
+_MAX_NESTED_DEFAULTS = 8
+
+
+class ExpansionBudget:
+    """Counts what variables or macros expand to, which a few lines can make enormous."""
+
+    def __init__(self) -> None:
+        self._words = 0
+        self._characters = 0
+
+    def spend(self, *words: Word) -> None:
+        for word in words:
+            self._words += 1
+            self._characters += len(word.marked)
+            if self._words > MAX_EXPANDED_WORDS or self._characters > MAX_EXPANDED_CHARACTERS:
+                limits = f"{MAX_EXPANDED_WORDS} words and {MAX_EXPANDED_CHARACTERS} characters"
+                message = f"this expands past the limits of {limits}"
+                raise error_at(word.span, message, hint="simplify it", code="too_large")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Expander:
-    def __init__(self, syntax: ShellSyntax, allowance: Allowance) -> None:
-        self.syntax = syntax
-        self.allowance = allowance
-        self.variables: Variables = {}
-        self.before_block: Variables | None = None
+    """Fills the variables of one path into tokens. What it cannot work out becomes uncertain."""
 
-    def text(self, token: Lexeme) -> Parts:
-        """The token as one value, whatever spaces its variables hold."""
-        return tuple(part for piece in token.pieces for part in self.parts(piece, token.span))
+    shell: ShellName
+    variables: Variables
+    variables_at_line_start: Variables | None
+    """Within a `CompoundLine`, cmd's `%NAME%` reads these."""
+    budget: ExpansionBudget
 
-    def words(self, token: Lexeme, as_one_line: bool = False) -> list[Word]:
-        parts: list[tuple[Word, bool]] = []
-        is_a_list = any("@" in piece.text for piece in token.pieces if piece.expands)
+    def expand_value(self, token: ShellToken) -> Parts:
+        """Expand `token` to one value, whatever spaces its variables hold."""
+        return self._expand_pieces(token.pieces, token.span, depth=0)
+
+    def expand_words(self, token: ShellToken, *, resplit: bool = False) -> list[Word]:
+        """Expand `token` to the words that a program gets. `resplit` also splits quoted text."""
+        splitter = _WordSplitter(reads_quotes=resplit or self.shell == "cmd")
+        has_array = any(piece.expands and "@" in piece.text for piece in token.pieces)
         for piece in token.pieces:
-            splits = piece.expands and not piece.quoted and self.syntax != "powershell"
-            if not (is_a_list and not piece.text):
-                found = self.parts(piece, token.span)
-                if piece.quoted and piece.expands and "@" not in piece.text:
-                    found = _flattened(found)
-                if piece.quoted and self.syntax == "batch":
-                    found = tuple(_unquoted(p) if piece.expands else p for p in found)
-                parts += [(part, splits or as_one_line) for part in found]
-        splitter = _Splitter(self.syntax == "batch" or as_one_line)
-        return [self.allowance.spend(word) for word in splitter.words(parts)]
-
-    def parts(self, piece: Piece, span: Span, depth: int = 0) -> Parts:
-        if not piece.expands:
-            return (Word(piece.text, span),)
-        if piece.text.startswith("`#"):  # A comment among continued lines.
-            return ()
-        unknown = (Word(piece.text + DOUBT, span),)
-        found = _REFERENCES[self.syntax].fullmatch(piece.text)
-        if not found or depth > _DEEPEST_FALLBACK:
-            return unknown
-        name = found[1] or found[2]
-        variable = self.variable(name, piece.text)
-        if variable and self.syntax == "posix" and not _WHOLE_LIST.match(piece.text):
-            first = tuple(items_of(variable.parts)[:1]) if GAP in variable.parts else variable.parts
-            variable = variable._replace(parts=first)
-        operator = (found[3] if self.syntax == "posix" else None) or "?"
-        is_set = variable is not None and not (":" in operator and variable.is_empty)
-        if operator[-1] == "?" or (is_set and operator[-1] != "+"):
-            return tuple(map(self.allowance.spend, variable.parts)) if variable else unknown
-        self.allowance.spend(unknown[0])
-        other = tuple(p for x in read_pieces(found[4]) for p in self.parts(x, span, depth + 1))
-        if operator[-1] == "=":
-            self.variables[name] = Variable(other, bool(variable and variable.exported))
-        if operator[-1] != "+":
-            return other
-        if variable and (variable.known or GAP in variable.parts):
-            return other if is_set else ()
-        return Variable(other).doubted().parts
-
-    def variable(self, name: str, written: str) -> Variable | None:
-        if self.syntax == "powershell":
-            return self.variables.get(key_of(name))
-        if name in ("@", "*"):
-            return self.variables.get("@")
-        if name.isascii() and name.isdigit() and len(name) < 4:
-            given = items_of(self.variables.get("@", Variable(())).parts)[: int(name)]
-            if not given or any(OWN_ARGUMENTS.fullmatch(word.text) for word in given):
-                return None
-            return Variable(tuple(given[int(name) - 1 :]))
-        if self.syntax == "posix":
-            return self.variables.get(name)
-        is_early = self.before_block is not None and written.startswith("%")
-        return (self.before_block or {} if is_early else self.variables).get(name.upper())
-
-
-def _flattened(parts: Parts) -> Parts:
-    """A list as one text."""
-    items = items_of(parts) if any(part is GAP for part in parts) else None
-    if items is None:
-        return parts
-    return tuple(p for item in items for p in (Word(" ", item.span), item))[1:]
-
-
-def _unquoted(part: Word) -> Word:
-    return part._replace(marked=part.marked.strip('"'))
-
-
-class _Splitter:
-    def __init__(self, reads_quotes: bool) -> None:
-        """On Windows, the quotes inside a variable's text count."""
-        self.reads_quotes = reads_quotes
-
-    def words(self, parts: Iterable[tuple[Word, bool]]) -> Iterator[Word]:
-        """Each part comes with whether white space in it ends a word."""
-        word: list[Word] = []
-        for chunk in (*self.chunks(parts), GAP):
-            if chunk is not GAP:
-                word.append(chunk)
-            elif word:
-                yield joined(word, next((p for p in word if p.marked), word[0]).span)
-                word = []
-
-    def chunks(self, parts: Iterable[tuple[Word, bool]]) -> Iterator[Word]:
-        in_quotes = False
-        for part, splits in parts:
-            if part is GAP or not splits or part.is_opaque:
-                yield part
-                continue
-            for chunk in _CHUNK.findall(part.marked):
-                if self.reads_quotes and chunk in ('"', '\\"'):
-                    in_quotes ^= chunk == '"'
-                    yield Word(chunk[1:], part.span)
+            if has_array and not piece.text:
+                continue  # The quotes around an empty "${A[@]}" make no word.
+            parts = self._expand_piece(piece, token.span, depth=0)
+            if piece.expands and piece.quoted:
+                parts = self._between_quotes(piece, parts)
+            shell_splits = piece.expands and not piece.quoted and self.shell != "powershell"
+            for part in parts:
+                if shell_splits or resplit:
+                    splitter.add_splitting(part)
                 else:
-                    yield GAP if chunk.isspace() and not in_quotes else Word(chunk, part.span)
+                    splitter.add(part)
+        words = splitter.finish()
+        self.budget.spend(*words)
+        return words
+
+    def _between_quotes(self, piece: Piece, parts: Parts) -> Parts:
+        """Return the value of a variable as it reads between double quotes."""
+        if "@" not in piece.text and ITEM_BREAK in parts:
+            spaced = []
+            for item in items_of(parts):
+                spaced += [item.with_text(" "), item]
+            parts = tuple(spaced[1:])
+        if self.shell == "cmd":
+            return tuple(part.with_text(part.marked.strip('"')) for part in parts)
+        return parts
+
+    def _expand_pieces(self, pieces: Iterable[Piece], span: Span, depth: int) -> Parts:
+        parts: list[Word] = []
+        for piece in pieces:
+            parts += self._expand_piece(piece, span, depth)
+        return tuple(parts)
+
+    def _expand_piece(self, piece: Piece, span: Span, depth: int) -> Parts:
+        if not piece.expands:
+            return (Word(marked=piece.text, span=span),)
+        if piece.text.startswith("`#"):  # This is a comment among continued lines.
+            return ()
+        unknown = (Word.uncertain(piece.text, span),)
+        reference = _REFERENCE[self.shell].fullmatch(piece.text)
+        if reference is None or depth > _MAX_NESTED_DEFAULTS:
+            return unknown
+
+        name = reference["name"] or reference["other_name"]
+        variable = self._look_up(name, written=piece.text)
+        if self.shell == "sh":
+            if variable and variable.is_array and not _WHOLE_ARRAY.match(piece.text):
+                variable = variable.with_parts(items_of(variable.parts)[:1])
+            if reference["operator"] not in (None, "?", ":?"):
+                return self._apply_operator(reference, name, variable, span, depth)
+        if variable is None:
+            return unknown
+        self.budget.spend(*variable.parts)
+        return variable.parts
+
+    def _apply_operator(
+        self, reference: re.Match[str], name: str, variable: Variable | None, span: Span, depth: int
+    ) -> Parts:
+        """Expand sh's `${NAME:-text}`, `${NAME:=text}` or `${NAME:+text}`."""
+        operator = reference["operator"]
+        # With the colon, an empty variable counts as one that is not set.
+        is_set = variable is not None and not (operator.startswith(":") and variable.is_empty)
+        if variable and is_set and not operator.endswith("+"):
+            self.budget.spend(*variable.parts)
+            return variable.parts
+
+        self.budget.spend(Word.uncertain(reference[0], span))
+        operand = self._expand_pieces(pieces_of_default(reference["operand"]), span, depth + 1)
+        if operator.endswith("-"):
+            return operand
+        if operator.endswith("="):
+            exported = variable is not None and variable.exported
+            self.variables[name] = Variable(parts=operand, exported=exported)
+            return operand
+        if variable is None or not (variable.known or variable.is_array):
+            return _as_uncertain(operand)
+        if is_set:
+            return operand
+        return ()
+
+    def _look_up(self, name: str, written: str) -> Variable | None:
+        if self.shell == "powershell":
+            return self.variables.get(variable_key(name))
+        if name in ("@", "*"):
+            return self.variables.get(ARGUMENTS)
+        if _ARGUMENT_NUMBER.fullmatch(name):
+            return self._argument(int(name))
+        if self.shell == "sh":
+            return self.variables.get(name)
+        if self.variables_at_line_start is not None and written.startswith("%"):
+            return self.variables_at_line_start.get(name.upper())
+        return self.variables.get(name.upper())
+
+    def _argument(self, number: int) -> Variable | None:
+        """Return `$1` or the like, unless the script's own arguments could move it."""
+        up_to_it = arguments_in(self.variables)[:number]
+        if not up_to_it or any(OWN_ARGUMENTS.fullmatch(word.text) for word in up_to_it):
+            return None
+        return Variable(parts=tuple(up_to_it[number - 1 :]))
+
+
+class _WordSplitter:
+    """Joins parts into words. An `ITEM_BREAK` always ends a word."""
+
+    def __init__(self, *, reads_quotes: bool) -> None:
+        """On Windows, the quotes inside a variable's text count. `reads_quotes` says so."""
+        self._reads_quotes = reads_quotes
+        self._in_quotes = False
+        self._words: list[Word] = []
+        self._open_word: list[Word] = []
+
+    def add(self, part: Word) -> None:
+        if part is ITEM_BREAK:
+            self._end_word()
+        else:
+            self._open_word.append(part)
+
+    def add_splitting(self, part: Word) -> None:
+        """Add a part in which white space ends a word."""
+        if part is ITEM_BREAK or part.is_opaque:
+            self.add(part)
+            return
+        for text in _SPACE_QUOTE_OR_TEXT.findall(part.marked):
+            if self._reads_quotes and text == '"':
+                self._in_quotes = not self._in_quotes
+                self.add(part.with_text(""))
+            elif self._reads_quotes and text == '\\"':
+                self.add(part.with_text('"'))
+            elif text.isspace() and not self._in_quotes:
+                self._end_word()
+            else:
+                self.add(part.with_text(text))
+
+    def finish(self) -> list[Word]:
+        self._end_word()
+        return self._words
+
+    def _end_word(self) -> None:
+        if not self._open_word:
+            return
+        # A word stands where its first text was written.
+        with_text = [part for part in self._open_word if part.marked]
+        first = (with_text or self._open_word)[0]
+        self._words.append(join_parts(self._open_word, first.span))
+        self._open_word = []

@@ -1,105 +1,191 @@
 """What may stand before a program in a command: variables, sudo, docker or another shell."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
 
-from llmprofiles.launchers.scripts.lexer import ShellSyntax
+from llmprofiles.launchers.scripts.lexer import ShellName
 from llmprofiles.launchers.scripts.variables import Variable, Variables
-from llmprofiles.parsing.words import DOUBT, Word
+from llmprofiles.parsing.arguments import Word
 
-ASSIGNMENT = re.compile(r"([A-Za-z_]\w*+)=")
+# The variables that reach the program
 
-_SHELL = re.compile(r"(?:.*[/\\])?(?:((?:ba|da|z|a)?sh)|cmd)(?:\.exe)?", re.IGNORECASE)
-_SCRIPT_FOLLOWS = re.compile(r"-[abd-z]*+c[a-z]*+|/[ckCK]")
-_TAKE_A_LINE = ("tmux", "ssh", "su", "runuser")
-_CONTAINER_TOOL = re.compile(r"(?:docker|podman|nerdctl|DOCKER\}?)(?:\.exe)?\Z")
-_BEFORE_THE_VERB = 4
-"""How many words may stand between `docker` and `run`."""
-_NO_VALUE = re.compile(r"-[dit]++|--(?:rm|detach|init|interactive|tty|privileged)|-.*=.*")
-_START_AFRESH = ("ssh", "doas", "systemd-run")
+_NAME_AND_VALUE = re.compile(r"(?:--(?:set)?env=|-e=?)?(?P<name>[A-Za-z_]\w*+)=")
+_CLEARING_PROGRAMS = ("ssh", "doas", "systemd-run")
 _CLEARING_FLAGS = {
-    *(("env", flag) for flag in ("-", "-i", "--ignore-environment")),
-    *((tool, flag) for tool in ("su", "runuser") for flag in ("-", "-l", "--login")),
+    "env": ("-", "-i", "--ignore-environment"),
+    "su": ("-", "-l", "--login"),
+    "runuser": ("-", "-l", "--login"),
 }
-_SETTING = re.compile(r"(?:--(?:set)?env=|-e=?)?([A-Za-z_]\w*+)=")
+_MAX_SUDO_FLAGS = 8
 
 
-class Environment(NamedTuple):
-    passed: Variables
-    withheld: Variables
-    """Those that are set, but do not reach the program."""
-    is_contained: bool = False
+@dataclass(frozen=True, kw_only=True)
+class ProcessEnvironment:
+    """The variables that a program is started with."""
+
+    passed: Variables = field(default_factory=dict)
+    withheld: Variables = field(default_factory=dict)
+    """These are set, but do not reach the program."""
+    in_container: bool = False
+
+    def behind(self, wrappers: Sequence[Word], variables: Variables) -> "ProcessEnvironment":
+        """Return the environment of a program that this process, a shell, starts.
+
+        The shell has `variables` by then, and `wrappers` are the words before the program.
+        """
+        everything, passed = _pass_through(wrappers, variables)
+        everything = self.withheld | everything
+        return ProcessEnvironment(
+            passed=passed,
+            withheld={name: value for name, value in everything.items() if name not in passed},
+            in_container=self.in_container or find_container_verb(wrappers) is not None,
+        )
 
 
-def environment_behind(wrappers: Sequence[Word], variables: Variables) -> Environment:
-    """What a program gets of a script's `variables`, with these words before it."""
-    texts = [word.text for word in wrappers]
+def _pass_through(wrappers: Sequence[Word], variables: Variables) -> tuple[Variables, Variables]:
+    """Return all the variables that are set after `wrappers`, and those that they pass on."""
     everything = dict(variables)
-    passed = {name: value for name, value in variables.items() if value.exported}
-    outside: Variables = {}
-    tool, verb = "", container_verb(wrappers)
-    for at, (previous, word) in enumerate(zip(["", *texts], wrappers, strict=False)):
-        text, program = word.text, word.text.rpartition("/")[2]
-        if at == verb:
-            tool, outside, passed = "docker", passed, {}
-        elif found := _SETTING.match(text):
-            value = word._replace(marked=word.marked.split("=", found[0].count("="))[-1])
-            everything[found[1]] = passed[found[1]] = Variable((value,), exported=True)
-        elif tool == "docker" and (previous in ("-e", "--env") or text.startswith("--env=")):
-            name = text.removeprefix("--env=")
-            unknown = Variable((Word(f"${name}{DOUBT}", word.span),), exported=True)
-            passed[name] = outside.get(name, unknown) if word.known else unknown
-        elif tool == "env" and previous in ("-u", "--unset"):
-            passed.pop(text, None)
-        elif program in _START_AFRESH or (tool, text) in _CLEARING_FLAGS:
+    passed = {name: variable for name, variable in variables.items() if variable.exported}
+    outside_container: Variables = {}
+    container_verb = find_container_verb(wrappers)
+    wrapper = ""  # This is the program that the current word belongs to.
+    previous = ""
+    for index, word in enumerate(wrappers):
+        text = word.text
+        program = text.rpartition("/")[2]
+        in_docker = wrapper == "docker"
+        if index == container_verb:
+            wrapper = "docker"
+            outside_container = passed
             passed = {}
-        elif program == "sudo" and tool != "sudo":
-            tool, passed = program, _kept_by_sudo(passed, texts[at : at + 9])
-        elif program in ("env", "su", "runuser") and not (tool == "docker" and previous[:1] == "-"):
-            tool = program
-    withheld = {name: value for name, value in everything.items() if name not in passed}
-    return Environment(passed, withheld, verb is not None)
+        elif assignment := _NAME_AND_VALUE.match(text):
+            value = word.marked.split("=", maxsplit=assignment[0].count("="))[-1]
+            variable = Variable(parts=(word.with_text(value),), exported=True)
+            everything[assignment["name"]] = variable
+            passed[assignment["name"]] = variable
+        elif in_docker and (previous in ("-e", "--env") or text.startswith("--env=")):
+            name = text.removeprefix("--env=")
+            if word.known and name in outside_container:
+                passed[name] = outside_container[name]
+            else:
+                passed[name] = Variable(
+                    parts=(Word.uncertain(f"${name}", word.span),), exported=True
+                )
+        elif wrapper == "env" and previous in ("-u", "--unset"):
+            passed.pop(text, None)
+        elif program in _CLEARING_PROGRAMS or text in _CLEARING_FLAGS.get(wrapper, ()):
+            passed = {}
+        elif program == "sudo" and wrapper != "sudo":
+            wrapper = "sudo"
+            passed = _kept_by_sudo(passed, wrappers[index + 1 : index + 1 + _MAX_SUDO_FLAGS])
+        elif program in _CLEARING_FLAGS:
+            is_value_of_docker_flag = in_docker and previous.startswith("-")
+            if not is_value_of_docker_flag:
+                wrapper = program
+        previous = text
+    return everything, passed
 
 
-def _kept_by_sudo(variables: Variables, flags: list[str]) -> Variables:
-    if "-E" in flags or "--preserve-env" in flags:
-        return variables
-    lists = [flag.partition("=")[2] for flag in flags if flag.startswith("--preserve-env=")]
-    return {name: variables[name] for x in lists for name in x.split(",") if name in variables}
+def _kept_by_sudo(variables: Variables, flags: Sequence[Word]) -> Variables:
+    names = []
+    for flag in flags:
+        if flag.text in ("-E", "--preserve-env"):
+            return variables
+        if flag.text.startswith("--preserve-env="):
+            names += flag.text.removeprefix("--preserve-env=").split(",")
+    return {name: variables[name] for name in names if name in variables}
 
 
-def container_verb(words: Sequence[Word], verbs: Sequence[str] = ("run", "exec")) -> int | None:
-    """The place of the `run` in `docker run`, or the like."""
-    for at, word in enumerate(words):
-        before = words[max(at - 1 - _BEFORE_THE_VERB, 0) : at] if word.text in verbs else ()
-        if any(_CONTAINER_TOOL.search(tool.text) for tool in before):
-            return at
+# Containers
+
+_CONTAINER_TOOL = re.compile(r"(?:docker|podman|nerdctl|DOCKER\}?)(?:\.exe)?\Z")
+_DOCKER_FLAG_WITHOUT_VALUE = re.compile(
+    r"-[dit]++|--(?:rm|detach|init|interactive|tty|privileged)|-.*=.*"
+)
+_MAX_WORDS_BEFORE_VERB = 4
+
+
+def find_container_verb(
+    words: Sequence[Word], verbs: Sequence[str] = ("run", "exec")
+) -> int | None:
+    """Return the index of the `run` in `docker run` or the like, if there is one."""
+    for index, word in enumerate(words):
+        if word.text not in verbs:
+            continue
+        earliest_tool = max(index - 1 - _MAX_WORDS_BEFORE_VERB, 0)
+        if any(_CONTAINER_TOOL.search(tool.text) for tool in words[earliest_tool:index]):
+            return index
     return None
 
 
-def env_files(words: Sequence[Word]) -> Iterator[Word]:
-    for previous, word in pairwise(words):
+def find_env_files(wrappers: Sequence[Word]) -> list[Word]:
+    """Return the files that `--env-file` names."""
+    files = []
+    for previous, word in pairwise(wrappers):
         if previous.text == "--env-file" or word.text.startswith("--env-file="):
-            yield Word(word.text.removeprefix("--env-file="), word.span)
+            files.append(word.with_text(word.text.removeprefix("--env-file=")))
+    return files
 
 
-def unknown_options(words: Sequence[Word]) -> Iterator[Word]:
-    """The words between `docker run` and its image that could be any options, such as `-e`."""
-    if (verb := container_verb(words)) is not None:
-        for previous, word in pairwise(words[verb:-1]):
-            is_a_value = previous.text.startswith("-") and not _NO_VALUE.fullmatch(previous.text)
-            if word.is_opaque and not is_a_value:
-                yield word
+def find_unknown_container_options(wrappers: Sequence[Word]) -> list[Word]:
+    """Return the words between `docker run` and its image that could be any options, even `-e`."""
+    verb = find_container_verb(wrappers)
+    if verb is None:
+        return []
+    options = []
+    for previous, word in pairwise(wrappers[verb:-1]):
+        follows_flag = previous.text.startswith("-")
+        is_value = follows_flag and not _DOCKER_FLAG_WITHOUT_VALUE.fullmatch(previous.text)
+        if word.is_opaque and not is_value:
+            options.append(word)
+    return options
 
 
-def inner_script(words: Sequence[Word]) -> tuple[int, ShellSyntax] | None:
-    """The place of a word that is a whole script, as after `sh -c`."""
-    for at, (flag, word) in enumerate(pairwise(words), 1):
-        if words[0].text in _TAKE_A_LINE and " -" in word.text:
-            return at, "posix"
-        for before in words[max(at - 5, 0) : at] if _SCRIPT_FOLLOWS.fullmatch(flag.text) else ():
-            if (shell := _SHELL.fullmatch(before.text)) and (shell[1] or len(words) == at + 1):
-                return at, "posix" if shell[1] else "batch"
+# A script inside a command
+
+_SH_PROGRAM = re.compile(r"(?:.*[/\\])?(?:ba|da|z|a)?sh(?:\.exe)?", re.IGNORECASE)
+_CMD_PROGRAM = re.compile(r"(?:.*[/\\])?cmd(?:\.exe)?", re.IGNORECASE)
+_SCRIPT_FLAG = re.compile(r"-[abd-z]*+c[a-z]*+|/[ckCK]")
+_PROGRAMS_THAT_TAKE_A_LINE = ("tmux", "ssh", "su", "runuser")
+_MAX_WORDS_FROM_SHELL_TO_SCRIPT = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class InnerScript:
+    """A command in which one word is a whole script, as in `sudo sh -c 'echo $1' name one`."""
+
+    wrappers: list[Word]
+    script: Word
+    arguments: list[Word]
+    """These follow the script. The first is its `$0`."""
+    shell: ShellName
+
+
+def find_inner_script(words: list[Word]) -> InnerScript | None:
+    """Return the script that a command hands to a shell, if it does."""
+    for index in range(1, len(words)):
+        if shell := _shell_that_reads(words, index):
+            return InnerScript(
+                wrappers=words[:index],
+                script=words[index],
+                arguments=words[index + 1 :],
+                shell=shell,
+            )
+    return None
+
+
+def _shell_that_reads(words: list[Word], index: int) -> ShellName | None:
+    if words[0].text in _PROGRAMS_THAT_TAKE_A_LINE and " -" in words[index].text:
+        return "sh"
+    if not _SCRIPT_FLAG.fullmatch(words[index - 1].text):
+        return None
+    is_last_word = index == len(words) - 1  # If more follow, cmd runs the words as they are.
+    earliest_shell = max(index - _MAX_WORDS_FROM_SHELL_TO_SCRIPT, 0)
+    for word in words[earliest_shell:index]:
+        if _SH_PROGRAM.fullmatch(word.text):
+            return "sh"
+        if _CMD_PROGRAM.fullmatch(word.text) and is_last_word:
+            return "cmd"
     return None

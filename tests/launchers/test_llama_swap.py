@@ -11,6 +11,8 @@ models:
 
 def test_a_request_changes_only_what_llama_swap_would_let_it(write, resolved):
     write("swap.yaml", CONFIG)
-    found = resolved("-p", "swap.yaml", request={"temperature": 1, "seed": 5, "max_tokens": 20})
-    sampling = found["sampling"]
+    resolution = resolved(
+        "-p", "swap.yaml", request={"temperature": 1, "seed": 5, "max_tokens": 20}
+    )
+    sampling = resolution["sampling"]
     assert (sampling["temperature"], sampling["seed"], sampling["n_predict"]) == (0.3, 5, 20)

@@ -1,0 +1,140 @@
+"""How the flags of a launch become settings."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from llmprofiles.tools.llama_cpp.other_flags import is_other
+from llmprofiles.tools.llama_cpp.read_flags import is_known_flag
+from llmprofiles.tools.llama_cpp.tool import FLAG_OF
+from tests.conftest import http_json, llama_server, require
+from tests.launchers.notices import notices_with
+from tests.presets import said, taken
+
+
+def test_lists_letters_and_switches_read_as_llama_server_reads_them(load):
+    flags = r"""-r '\n\n' -r --- -r '["x"]' -r '\xc3\xa9' -l 15043+1 -l 7-inf --ignore-eos
+    --no-cache-prompt --sampler-seq dkt --dry-multiplier 1 --dry-sequence-breaker a
+    --dry-sequence-breaker none --dry-sequence-breaker '\t' --seed -1"""
+    assert taken(load("a.txt", flags)) == {
+        "stop": ("\n\n", "---", '["x"]', "é"),
+        "logit_bias": ((15043, 1), (7, False)),
+        "ignore_eos": True,
+        "cache_prompt": False,
+        "samplers": ("dry", "top_k", "temperature"),
+        "dry_multiplier": 1,
+        "dry_sequence_breakers": ("\t",),
+        "seed": -1,
+    }
+
+
+def test_a_grammar_keeps_its_quotes_and_lines(load):
+    grammar = 'root ::= "it\'s" x # $HOME\nx ::= "\\n" | "`a`"\n'
+    assert load("a.sh", f"llama-server --grammar {shlex.quote(grammar)}").config.grammar == grammar
+
+
+def test_a_grammar_file_is_found_beside_the_script(load, write):
+    write("bin/g.gbnf", 'root ::= "a"')
+    assert load("bin/a.sh", "llama-server --grammar-file g.gbnf").config.grammar == 'root ::= "a"'
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "message"),
+    [
+        ("--tempp 0.2", "unknown_key", 'did you mean "--temp"?'),
+        ("\u2013temp 0.2", "unknown_key", 'did you mean "--temp"?'),
+        ("--temp 0 ,7", "unknown_key", "it is not a flag"),
+        ("--temp 0.2 --temperature 0.3", "conflict", '"0.3" (a.sh:1) wins over "0.2"'),
+        ("--reasoning-budget-message x", "unsupported", "--reasoning-budget-message (a.sh:1)"),
+        ("-m a.gguf -ngl 99", "info", "not taken over: -m, -ngl"),
+        ("--chat-template chatml", "info", "not taken over: --chat-template"),
+    ],
+)
+def test_nothing_is_passed_over_in_silence(load, flags, kind, message):
+    assert message in said(load("a.sh", f"llama-server {flags}"), kind)
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "code"),
+    [
+        ("--samplers 'top_k;top_a'", "unsupported", "foreign_sampler"),
+        ("\\\n# --top-k 1\n --temp 0.2", "adjusted", "line_not_continued"),
+    ],
+)
+def test_a_foreign_stage_and_a_broken_line_get_a_notice(load, flags, kind, code):
+    [notice] = notices_with(code, load("a.sh", f"llama-server {flags}"))
+    assert notice.kind == kind
+
+
+def test_the_value_of_another_flag_is_never_repeated(load):
+    result = load("a.sh", "llama-server --api-key secret --api-keyy secret")
+    assert "secret" not in said(result, "unknown_key", "info")
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("llama-server --temp --top-k 3", "a.sh:1:14: --temp has no value"),
+        ("llama-server --top-p 7", "a.sh:1:22: top_p must be from 0 to 1"),
+        ("llama-server --temp 0,7", "not a comma: 0.7"),
+    ],
+)
+def test_a_bad_value_names_the_place_and_the_cause(refusal, script, message):
+    assert message in refusal("a.sh", script)
+
+
+def test_a_list_of_samplers_that_a_shell_would_cut_is_refused(first_problem):
+    problem = first_problem("a.sh", "llama-server --samplers top_k;min_p --temp 1")
+    assert (problem.code, problem.field) == ("unquoted_semicolon", "samplers")
+
+
+@pytest.mark.parametrize(
+    ("flags", "n_ctx"),
+    [
+        ("-c 4096 -np 4", 1024),
+        ("-c 4096 --parallel 3", 1536),
+        ("-c 4096 -np -1", 4096),
+        ("-c 4096 -np 4 -kvu", 4096),
+        ("-c 4096 -np $N", None),
+    ],
+)
+def test_the_context_is_what_one_request_gets(load, flags, n_ctx):
+    result = load("a.sh", f"llama-server {flags}")
+    assert taken(result).get("n_ctx") == n_ctx
+    assert ("n_ctx is left out" in said(result)) == (n_ctx is None)
+
+
+@pytest.mark.peer
+def test_a_real_llama_server_gives_a_request_the_same_share(load, model):
+    flags = ["-c", "2000", "-np", "3"]
+    with llama_server("-m", model, *flags) as url:
+        real = http_json(f"{url}/props")["default_generation_settings"]["n_ctx"]
+    assert taken(load("a.sh", " ".join(["llama-server", *flags]))) == {"n_ctx": real}
+
+
+def flags_in(help_text):
+    """Return the flags that start the lines of a program's help."""
+    flags = set()
+    for line in help_text.splitlines():
+        if not line.startswith("-"):
+            continue
+        for word in line.replace(",", " ").split():
+            if not word.startswith("-"):
+                break
+            flags.add(word)
+    return flags
+
+
+@pytest.mark.peer
+def test_the_tables_agree_with_a_real_llama_server():
+    help_text = subprocess.check_output([require("llama-server"), "--help"], text=True)
+    all_flags = flags_in(help_text)
+    assert {f"--{key}" for key in FLAG_OF.values()} <= all_flags
+
+    sampling_section = help_text.partition("sampling params")[2].partition("\n-----")[0]
+    not_taken = {flag for flag in flags_in(sampling_section) if not is_known_flag(flag)}
+    assert not_taken == {"-bs", "--backend-sampling"}
+
+    unlisted = {flag for flag in all_flags if not is_known_flag(flag) and not is_other(flag)}
+    assert unlisted == {"-----", "-e", "--escape"}

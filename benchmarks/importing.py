@@ -1,4 +1,4 @@
-"""How the cost of reading another tool's file grows with its size.
+"""This measures how the cost of reading another tool's file grows with its size.
 
 python benchmarks/importing.py
 """
@@ -24,21 +24,27 @@ FILES = {
 }
 
 
-def seconds(path, content):
+def seconds_to_read(path, content):
     path.write_text(content)
-    timer = timeit.Timer(
-        lambda: detection.read_source(detection.open_source(path, fields_of()), None, None)
-    )
-    return min(timer.repeat(5, 1))
+
+    def read():
+        source = detection.open_source(path, fields_of())
+        detection.read_source(source, format=None, section=None)
+
+    return min(timeit.Timer(read).repeat(repeat=5, number=1))
 
 
 def main():
     print(f"Reading {10 * USUAL} lines, against {USUAL}")
     with tempfile.TemporaryDirectory() as folder:
-        for name, make in FILES.items():
-            sizes = (10 * USUAL, USUAL)
-            rounds = [[seconds(Path(folder, name), make(n)) for n in sizes] for _ in range(7)]
-            ratio(name, *zip(*rounds, strict=True), most=12)
+        for name, content_of in FILES.items():
+            path = Path(folder, name)
+            large = []
+            usual = []
+            for _ in range(7):
+                large.append(seconds_to_read(path, content_of(10 * USUAL)))
+                usual.append(seconds_to_read(path, content_of(USUAL)))
+            ratio(name, large, usual, most=12)
     finish()
 
 

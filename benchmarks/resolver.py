@@ -1,4 +1,4 @@
-"""The cost of resolving: for one request, for a whole process, and as inputs grow.
+"""This measures the cost of resolving: for one request, for a whole process, and as inputs grow.
 
     python benchmarks/resolver.py
 
@@ -51,7 +51,7 @@ def microseconds(contenders, rounds=15):
 
 
 def process(command, env=None, status=0):
-    """Seconds and peak MB."""
+    """Run a command, and return its seconds and its peak memory in MB."""
     spawn = [sys.executable, "-S", "-c", SPAWN, *command]
     seconds, megabytes, code = subprocess.check_output(spawn, env=ENV | (env or {})).split()
     assert int(code) == status, command
@@ -70,7 +70,8 @@ def one_request():
 
     resolver = Resolver.load("p.yaml", env={})
     capped = Resolver.load("p.yaml", env={}, cli={"n_predict": 64})
-    whole, sparse = dict(resolver.resolve().config), {"min_p": 0.08, "top_k": 0, "top_p": 1}
+    whole = dict(resolver.resolve().config)
+    sparse = {"min_p": 0.08, "top_k": 0, "top_p": 1}
     assert SamplingConfig.model_validate(whole | REQUEST) == resolver.resolve(REQUEST).config
     assert dict(Reread(**REQUEST)) == dict(resolver.resolve(REQUEST).config)
     times = microseconds(
@@ -100,11 +101,13 @@ def wider_resolvers():
         "with a host's class": Resolver.load("qwen3-thinking-2507", env={}, config=House),
     }
     request = REQUEST | {"model": "Qwen3-4B-Thinking-2507"}
-    times = microseconds({name: partial(x.resolve, request) for name, x in resolvers.items()})
+    calls = {name: partial(resolver.resolve, request) for name, resolver in resolvers.items()}
+    times = microseconds(calls)
     plain = times.pop("plain")
     print("The same request with a model, against that model's profile by name")
-    for (name, costs), most in zip(times.items(), (1.5, 1.1), strict=True):
-        ratio(name, costs, plain, f"{statistics.median(costs):.1f} µs", most=most)
+    targets = {"with auto": 1.5, "with a host's class": 1.1}
+    for name, costs in times.items():
+        ratio(name, costs, plain, f"{statistics.median(costs):.1f} µs", most=targets[name])
 
 
 def whole_process(rounds=21):
@@ -131,10 +134,9 @@ def sized(kind, size):
     """Write a profile whose `kind` of content has `size` parts, and give its name."""
     name = f"{kind}{size}.yaml"
     if kind == "extends":
-        for level in range(size):
-            Path(f"level{level}.yaml").write_text(
-                f"extends: level{level - 1}.yaml" if level else ""
-            )
+        Path("level0.yaml").write_text("")
+        for level in range(1, size):
+            Path(f"level{level}.yaml").write_text(f"extends: level{level - 1}.yaml")
     texts = {
         "stop": "stop:\n" + "".join(f"- word{n}\n" for n in range(size)),
         "logit_bias": "logit_bias:\n" + "".join(f"  {n}: -1\n" for n in range(size)),
@@ -150,10 +152,12 @@ def growth():
     print("Loading at ten times the usual size")
     usual = {"stop": 50, "logit_bias": 300, "aliases": 50, "comments": 200, "extends": 3}
     for kind, size in usual.items():
-        names = sized(kind, size), sized(kind, size * 10)
-        loads = {name: lambda name=name: Resolver.load(name, env={}) for name in names}
-        small, large = microseconds(loads, rounds=5).values()
-        ratio(f"{kind}, from {size}", large, small, most=12)
+        loads = {
+            "usual": partial(Resolver.load, sized(kind, size), env={}),
+            "large": partial(Resolver.load, sized(kind, size * 10), env={}),
+        }
+        times = microseconds(loads, rounds=5)
+        ratio(f"{kind}, from {size}", times["large"], times["usual"], most=12)
 
 
 def refusals():

@@ -1,4 +1,4 @@
-"""The library's front door."""
+"""The resolver is the library's front door."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -7,43 +7,42 @@ from typing import Any, Generic, Literal, Self
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.conditions import Condition
+from llmprofiles.core.layer import Stack
 from llmprofiles.core.props import Shape, build_props
 from llmprofiles.core.resolution import CallArguments, Config, Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.parsing.request import resolve_request
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.flags import mapping_layer
-from llmprofiles.sources.stack import Name, Profiles, load_stack
+from llmprofiles.sources.stack import NameOrPath, ProfileArguments, load_stack
 
 
 class ExportableResolution(Resolution[Config]):
-    """A resolution that can spell itself for another tool. Programs know it as `Resolution`."""
+    """This resolution can spell itself for another tool. Programs know it as `Resolution`."""
 
     def export(self, target: str) -> CallArguments:
         """Return the settings as the Python call of `target` takes them. Raises `ConfigError`."""
-        from llmprofiles.tools.registry import call_arguments
+        from llmprofiles.tools.registry import call_arguments  # It imports every tool.
 
         return call_arguments(self, target)
 
 
 class Resolver(Generic[Config]):
-    """The operator's layers, folded once. It never changes, so threads may share it."""
+    """It holds the operator's layers, folded once. It never changes, so threads may share it."""
 
     def __init__(self, stack: Stack) -> None:
-        """Programs use `Resolver.load`."""
-        self._blocks = Blocks(stack)
+        """Fold layers that are read already. Programs call `Resolver.load` instead."""
+        self._blocks: Blocks[ExportableResolution[Config]] = Blocks(stack, ExportableResolution)
         self.stack = self._blocks.stack
-        self._base = self._exportable(self._blocks.base)
 
     @classmethod
     def load(
         cls,
-        profile: Profiles = None,
+        profile: ProfileArguments = None,
         *,
         env: Mapping[str, str] | None = None,
-        env_file: Name | None = None,
+        env_file: NameOrPath | None = None,
         cli: Mapping[str, Any] | None = None,
         limits: Mapping[str, Any] | None = None,
         on_limit: Literal["clamp", "reject"] | None = None,
@@ -57,37 +56,35 @@ class Resolver(Generic[Config]):
         maps fields to values, as flags would, and `limits` is written as in a profile. `config`
         is a subclass with a host's own fields.
         """
-        flags = partial(mapping_layer, cli or {}, limits or {})
         environment = Environment(env, env_file, fields_of(config), env_prefix)
-        return cls(load_stack(profile, environment, flags, on_limit, model_defaults=model_defaults))
+        read_cli = partial(mapping_layer, cli or {}, limits or {})
+        stack = load_stack(profile, environment, read_cli, on_limit, model_defaults=model_defaults)
+        return cls(stack)
 
     @property
     def runtime(self) -> RuntimeConfig:
-        return self._base.runtime
+        return self._blocks.base.runtime
 
     def resolve(self, request: Mapping[str, Any] | None = None) -> ExportableResolution[Config]:
-        """Put a request's body on top, within the limits. Raises `ConfigError`; does no I/O."""
+        """Put a request's body on top, within the limits, without I/O. Raises `ConfigError`."""
         if request is None:
-            return self._base
-        return self._exportable(resolve_request(self._blocks, request))
+            return self._blocks.base
+        return resolve_request(self._blocks, request)
 
     def assuming(self, block: Collection[Condition]) -> ExportableResolution[Config]:
         """Return what a request that sets nothing gets if just these conditions hold."""
-        return self._exportable(self._blocks.under(block))
+        return self._blocks.assuming(block)
 
-    def cases(self) -> list[Resolution[Config]]:
-        """Return the plain result, and one for each block that can apply."""
-        return [self._exportable(base) for base in self._blocks.every_base()]
+    def cases(self) -> list[ExportableResolution[Config]]:
+        """Return the plain result, and one for each `when` block that can apply."""
+        return self._blocks.every_base()
 
     def props(self, shape: Shape = "current", *, folders: bool = True) -> dict[str, Any]:
-        """The `/props` JSON: what a request that sets nothing gets."""
-        return build_props(self._base, self.stack.model, shape, folders=folders)
+        """Return the `/props` JSON, which shows what a request that sets nothing gets."""
+        return build_props(self._blocks.base, self.stack.model, shape, folders=folders)
 
     def schema(self, name: str = "profile") -> dict[str, Any]:
-        """The JSON Schema of a `profile`, a `request`, or the JSON of `resolve` or `props`."""
-        from llmprofiles import schemas
+        """Return the JSON Schema of a `profile`, a `request`, `resolve` or `props`."""
+        from llmprofiles import schemas  # Few starts need it.
 
         return schemas.published(name, self.stack.fields)
-
-    def _exportable(self, resolution: Resolution) -> ExportableResolution[Config]:
-        return ExportableResolution.of(resolution)  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""The published JSON Schemas, generated from the configs. `make generate` writes them."""
+"""The published JSON Schemas are generated from the configs. `make generate` writes them."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -7,73 +7,82 @@ from typing import Any, get_args
 from llmprofiles.base.errors import NoticeKind, check_choice
 from llmprofiles.base.origin import LayerName
 from llmprofiles.settings import thinking
+from llmprofiles.settings.chain import PLAIN_PICKS, STAGES
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import FLOAT32_MAX, Invalid
 from llmprofiles.settings.schema_parts import COUNT, NAME, TEXT, Schema, array, record
 from llmprofiles.settings.spec import Spec
-from llmprofiles.settings.stages import PLAIN_PICKS, STAGES
 from llmprofiles.settings.thinking import MODES
-from llmprofiles.settings.value_types import NUMBER
+from llmprofiles.settings.value_types import NUMBER, thaw
 from llmprofiles.sources.profile_file import VERSION
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
 _NULL = {"type": "null"}
-_POLICY = {"enum": ["clamp", "reject"], "description": "What happens to a request that breaks it."}
+_ON_VIOLATION = {
+    "enum": ["clamp", "reject"],
+    "description": "What happens to a request that breaks it.",
+}
 
 
-def _outputs(fields: FieldTable, names: Iterable[str]) -> Schema:
-    """Each field as a resolution holds it. The default of `n_threads` is the machine's."""
-    defaults = {f: {"default": thaw(x)} for f, x in fields.defaults.items() if f != "n_threads"}
-    return {f: _sorted(fields.specs[f].json_schema() | defaults.get(f, {})) for f in names}
+def _output_schemas(fields: FieldTable, names: Iterable[str]) -> Schema:
+    """Describe each field as a resolution holds it."""
+    schemas = {}
+    for name in names:
+        schema = fields.specs[name].json_schema()
+        if name != "n_threads":  # Its default is the machine's.
+            schema["default"] = thaw(fields.defaults[name])
+        schemas[name] = _with_sorted_keys(schema)
+    return schemas
 
 
-def _sorted(schema: Any) -> Any:
+def _with_sorted_keys(schema: Any) -> Any:
     if isinstance(schema, dict):
-        return {key: _sorted(schema[key]) for key in sorted(schema)}
-    return list(map(_sorted, schema)) if isinstance(schema, list) else schema
+        return {key: _with_sorted_keys(schema[key]) for key in sorted(schema)}
+    if isinstance(schema, list):
+        return [_with_sorted_keys(item) for item in schema]
+    return schema
 
 
-def _spellings(fields: FieldTable, names: Iterable[str]) -> Schema:
-    """Each field as a profile or a request may give it, under each of its names."""
-    inputs = {}
-    for name, held in _outputs(fields, names).items():
+def _input_schemas(fields: FieldTable, names: Iterable[str]) -> Schema:
+    """Describe each field as a profile or a request may give it, under each of its names."""
+    schemas = {}
+    for name, output in _output_schemas(fields, names).items():
         spec = fields.specs[name]
-        notes = {key: held.pop(key) for key in ("description", "default") if key in held}
-        if spec.type is NUMBER:
-            held = {"minimum": -FLOAT32_MAX, "maximum": FLOAT32_MAX} | held
-        stand_in = (
-            [{"const": spec.reads_as[0]}]
-            if spec.reads_as and _takes(spec, spec.reads_as[0])
-            else []
-        )
-        inputs[name] = notes | {"anyOf": [held, *spec.type.spellings, *stand_in, _NULL]}
-    return {
-        key: inputs[key]
-        if key == name
-        else {"description": f"Another name for {name}.", "anyOf": inputs[name]["anyOf"]}
-        for key, name in fields.spellings.items()
-        if name in inputs
-    }
+        notes = {key: output.pop(key) for key in ("description", "default") if key in output}
+        forms = _accepted_forms(spec, output)
+        schemas[name] = notes | {"anyOf": forms}
+        for alias in spec.aliases:
+            if alias != name:
+                schemas[alias] = {"description": f"Another name for {name}.", "anyOf": forms}
+    return schemas
 
 
-def _takes(spec: Spec, stand_in: int) -> bool:
-    """A host's range may leave out the value that it stands for."""
+def _accepted_forms(spec: Spec, output: Schema) -> list[Schema]:
+    if spec.type is NUMBER:
+        output = {"minimum": -FLOAT32_MAX, "maximum": FLOAT32_MAX} | output
+    forms = [output, *spec.type.spellings]
+    # A host's range may leave out the value that the stand-in means.
+    if spec.reads_as and _accepts(spec, spec.reads_as[0]):
+        forms.append({"const": spec.reads_as[0]})
+    return [*forms, _NULL]
+
+
+def _accepts(spec: Spec, value: int) -> bool:
     try:
-        spec.validate(stand_in)
+        spec.validate(value)
     except Invalid:
         return False
     return True
 
 
-def _limit() -> Schema:
+def _limit_rules() -> Schema:
     return {
         "min": {"type": "number", "description": "The least that a request may set."},
         "max": {"type": "number", "description": "The most that a request may set."},
         "allowed": {"type": "array", "minItems": 1, "description": "The values to choose from."},
         "locked": {"type": "boolean", "description": "Requests cannot change the field."},
-        "on_violation": _POLICY,
+        "on_violation": _ON_VIOLATION,
     }
 
 
@@ -82,7 +91,8 @@ def _one_or_more(item: Schema, description: str) -> Schema:
 
 
 def profile_schema(fields: FieldTable) -> Schema:
-    rules = {"type": "object", "properties": _limit(), "additionalProperties": False}
+    """Return the schema of a profile."""
+    rules = {"type": "object", "properties": _limit_rules(), "additionalProperties": False}
     limit = {"anyOf": [{"const": "locked"}, rules | {"minProperties": 1}]}
     tests = {
         "model": _one_or_more(TEXT, "Shell patterns for the last path part of the model's name."),
@@ -91,7 +101,8 @@ def profile_schema(fields: FieldTable) -> Schema:
     }
     condition = record({}, tests, minProperties=1, additionalProperties=False)
     block = record({"if": condition, "then": {"$ref": "#"}}, additionalProperties=False)
-    own = {
+    limitable = [key for key, name in fields.spellings.items() if name in fields.sampling]
+    profile_keys = {
         "$schema": TEXT | {"description": "For editors."},
         "version": {"const": VERSION, "description": "The version of the profile format."},
         "description": TEXT | {"description": "What the profile is for."},
@@ -102,9 +113,7 @@ def profile_schema(fields: FieldTable) -> Schema:
         "limits": {
             "description": "What requests may set each field to.",
             "type": "object",
-            "propertyNames": {
-                "enum": [k for k, name in fields.spellings.items() if name in fields.sampling]
-            },
+            "propertyNames": {"enum": limitable},
             "additionalProperties": limit,
         },
         "when": array(block, description="Blocks for some models or modes. Later ones win."),
@@ -113,21 +122,22 @@ def profile_schema(fields: FieldTable) -> Schema:
             "description": "A model that no block of this file matches gets a notice.",
         },
     }
-    files = {
+    file_keys = {
         key: TEXT | {"description": f"Reads {name} from a file, relative to the profile."}
         for key, name in fields.file_keys.items()
     }
     return {
         "description": "A profile: sampling and runtime settings, and limits on requests.",
         "type": ["object", "null"],
-        "properties": own | _spellings(fields, fields.specs) | files,
+        "properties": profile_keys | _input_schemas(fields, fields.specs) | file_keys,
         "additionalProperties": False,
     }
 
 
 def request_schema(fields: FieldTable) -> Schema:
+    """Return the schema of the sampling keys in a request's body."""
     kinds = {"enum": ["text", "json_object", "json_schema"]}
-    openai = {
+    openai_keys = {
         "response_format": {
             "description": "OpenAI's way to set json_schema.",
             "anyOf": [record({"type": kinds}), _NULL],
@@ -143,24 +153,24 @@ def request_schema(fields: FieldTable) -> Schema:
             "minimum": 0,
         },
     }
-    files = {
+    file_keys = {
         key: _NULL | {"description": "Refused: a request cannot name a file."}
         for key in fields.file_keys
     }
-    own = _spellings(fields, fields.sampling)
-    own["reasoning"]["anyOf"].append({"type": "object"})
-    others = {
+    field_keys = _input_schemas(fields, fields.sampling)
+    field_keys["reasoning"]["anyOf"].append({"type": "object"})
+    thinking_keys = {
         key: {"description": "Another API's way to steer thinking."}
-        for key in sorted(thinking.KEYS - own.keys())
+        for key in sorted(thinking.KEYS - field_keys.keys())
     }
     return {
         "description": "The sampling keys of a request's body. Other keys pass through.",
         "type": "object",
-        "properties": own | openai | others | files,
+        "properties": field_keys | openai_keys | thinking_keys | file_keys,
     }
 
 
-def _provenance(fields: FieldTable) -> Schema:
+def _provenance_schema(fields: FieldTable) -> Schema:
     place = {
         "layer": {"enum": list(get_args(LayerName))},
         "source": TEXT | {"description": "A file and line, a variable, a flag or a request key."},
@@ -178,6 +188,7 @@ def _provenance(fields: FieldTable) -> Schema:
 
 
 def resolve_schema(fields: FieldTable) -> Schema:
+    """Return the schema of `Resolution.to_dict()`."""
     notice = {
         "kind": {"enum": list(get_args(NoticeKind))},
         "field": NAME,
@@ -186,11 +197,13 @@ def resolve_schema(fields: FieldTable) -> Schema:
     }
     stage = {"enum": [*STAGES, *PLAIN_PICKS]}
     parts = {
-        "sampling": record(_outputs(fields, fields.sampling), description="How tokens are picked."),
-        "runtime": record(
-            _outputs(fields, fields.runtime), description="Which model runs, and on what."
+        "sampling": record(
+            _output_schemas(fields, fields.sampling), description="How tokens are picked."
         ),
-        "provenance": _provenance(fields),
+        "runtime": record(
+            _output_schemas(fields, fields.runtime), description="Which model runs, and on what."
+        ),
+        "provenance": _provenance_schema(fields),
         "chain": array(stage, minItems=1, description="The stages that act, then what picks."),
         "notices": array(record(notice), description="What did not happen as it was asked for."),
     }
@@ -198,15 +211,16 @@ def resolve_schema(fields: FieldTable) -> Schema:
 
 
 def props_schema(fields: FieldTable) -> Schema:
-    params = _outputs(fields, fields.sampling)
+    """Return the schema of `/props`, in both of its shapes."""
+    params = _output_schemas(fields, fields.sampling)
     params["grammar"] = TEXT | {"description": params["grammar"]["description"]}
     params["max_tokens"] = params["n_predict"]
-    n_ctx = _outputs(fields, fields.runtime)["n_ctx"]
-    limit = record({"on_violation": _POLICY, "sources": array(TEXT)}, _limit())
+    n_ctx = _output_schemas(fields, fields.runtime)["n_ctx"]
+    limit = record({"on_violation": _ON_VIOLATION, "sources": array(TEXT)}, _limit_rules())
     common = {
         "total_slots": {"type": "integer", "description": "How many requests run at once."},
         "chat_template": TEXT | {"description": "Blank if it is not known."},
-        "provenance": _provenance(fields),
+        "provenance": _provenance_schema(fields),
         "limits": {"type": "object", "additionalProperties": limit},
     }
     current = {
@@ -220,8 +234,8 @@ def props_schema(fields: FieldTable) -> Schema:
         "penalty_prompt_tokens": array(COUNT),
         "use_penalty_prompt_tokens": {"type": "boolean"},
     }
-    old = {"default_generation_settings": record(flat), "system_prompt": TEXT}
-    shapes = [record(current, title="current"), record(old, title="2024")]
+    of_2024 = {"default_generation_settings": record(flat), "system_prompt": TEXT}
+    shapes = [record(current, title="current"), record(of_2024, title="2024")]
     return record(common, description="The /props JSON, in either shape.", oneOf=shapes)
 
 
@@ -234,9 +248,11 @@ GENERATORS: dict[str, Callable[[FieldTable], Schema]] = {
 
 
 def published(name: str, fields: FieldTable) -> Schema:
+    """Return a whole schema by its name, as a copy that the caller may change."""
     check_choice("the schema", name, GENERATORS)
     return titled(name, copy.deepcopy(GENERATORS[name](fields)))
 
 
 def titled(name: str, schema: Schema) -> Schema:
+    """Add the dialect and the title that every published schema has."""
     return {"$schema": DIALECT, **schema, "title": f"llmprofiles {name}"}

@@ -4,3 +4,8 @@ description: GLM-4.7, with the defaults of Z.ai's API.
 extends: neutral.yaml
 temperature: 1
 top_p: 0.95
+# These are off, so that nothing stays in force from another maker's profile.
+top_k: 0
+min_p: 0
+repeat_penalty: 1
+presence_penalty: 0

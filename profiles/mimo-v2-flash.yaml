@@ -4,3 +4,8 @@ description: MiMo-V2-Flash, as Xiaomi recommends.
 extends: neutral.yaml
 temperature: 0.8
 top_p: 0.95
+# These are off, so that nothing stays in force from another maker's profile.
+top_k: 0
+min_p: 0
+repeat_penalty: 1
+presence_penalty: 0

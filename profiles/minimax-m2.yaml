@@ -5,3 +5,7 @@ extends: neutral.yaml
 temperature: 1
 top_p: 0.95
 top_k: 40
+# These are off, so that nothing stays in force from another maker's profile.
+min_p: 0
+repeat_penalty: 1
+presence_penalty: 0

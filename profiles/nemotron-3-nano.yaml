@@ -4,3 +4,8 @@ description: Nemotron 3 Nano 30B, as NVIDIA recommends for reasoning.
 extends: neutral.yaml
 temperature: 1
 top_p: 1
+# These are off, so that nothing stays in force from another maker's profile.
+top_k: 0
+min_p: 0
+repeat_penalty: 1
+presence_penalty: 0

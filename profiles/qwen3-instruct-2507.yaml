@@ -5,3 +5,6 @@ temperature: 0.7
 top_p: 0.8
 top_k: 20
 min_p: 0
+# These are off, so that nothing stays in force from another maker's profile.
+repeat_penalty: 1
+presence_penalty: 0

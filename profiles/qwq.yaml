@@ -5,3 +5,6 @@ temperature: 0.6
 top_p: 0.95
 top_k: 40
 min_p: 0
+# These are off, so that nothing stays in force from another maker's profile.
+repeat_penalty: 1
+presence_penalty: 0

@@ -1,4 +1,4 @@
-"""Writes the files that derive from the fields. A test fails when they are stale."""
+"""This script writes the files that derive from the fields. A test fails when they are stale."""
 
 import json
 from pathlib import Path
@@ -10,6 +10,7 @@ from llmprofiles.server.config_schema import server_schema
 from llmprofiles.settings.fields import fields_of
 
 ROOT = Path(__file__).resolve().parent.parent
+FIELDS = fields_of()
 
 INTRODUCTION = """\
 # Fields
@@ -30,38 +31,56 @@ set in four places, and so can each alias in the last column:
 """
 
 
-def code(value: object) -> str:
+GROUP_NOTES = {
+    "runtime": """\
+These fields take no [limits](limits.md), since a request cannot set them. There is one exception:
+a gateway passes a client's `num_ctx` on to Ollama unless you set `n_ctx`. To bound it, set `n_ctx`.
+""",
+}
+
+
+def as_code(value: object) -> str:
     return f"`{value}`"
 
 
-def row(name: str) -> str:
-    spec = fields_of().specs[name]
-    default = (
-        "unset"
-        if fields_of().defaults[name] is None
-        else code(json.dumps(fields_of().defaults[name]))
-    )
+def default_cell(name: str) -> str:
+    default = FIELDS.defaults[name]
     if name == "n_threads":
-        default = "the usable cores"
-    others = [*spec.aliases, *spec.flags, *([f"{name}_file"] if spec.from_file else [])]
-    cells = [code(name), default, spec.valid, spec.help, ", ".join(map(code, others))]
+        return "the usable cores"
+    if default is None:
+        return "unset"
+    return as_code(json.dumps(default))
+
+
+def row(name: str) -> str:
+    """Return a field's row of the reference."""
+    spec = FIELDS.specs[name]
+    other_names = [*spec.aliases, *spec.flags]
+    if spec.from_file:
+        other_names.append(f"{name}_file")
+    names_cell = ", ".join(as_code(other_name) for other_name in other_names)
+    cells = [as_code(name), default_cell(name), spec.valid, spec.help, names_cell]
     return f"| {' | '.join(cells)} |"
 
 
 def field_reference() -> str:
+    """Return the text of docs/fields.md."""
     lines = [INTRODUCTION]
-    for group in dict.fromkeys(spec.group for spec in fields_of().specs.values()):
+    for group in dict.fromkeys(spec.group for spec in FIELDS.specs.values()):
         lines += [f"## {group.capitalize()}", ""]
+        if group in GROUP_NOTES:
+            lines.append(GROUP_NOTES[group])
         lines += ["| Field | Default | Range | Meaning | Also |", "|---|---|---|---|---|"]
-        lines += [row(name) for name, spec in fields_of().specs.items() if spec.group == group]
+        lines += [row(name) for name, spec in FIELDS.specs.items() if spec.group == group]
         lines.append("")
     return "\n".join(lines)
 
 
 def generated() -> dict[Path, str]:
+    """Return the content of each generated file."""
     files = {ROOT / "docs" / "fields.md": field_reference()}
-    published = {name: schemas.published(name, fields_of()) for name in schemas.GENERATORS}
-    published["server"] = schemas.titled("server", server_schema(fields_of()))
+    published = {name: schemas.published(name, FIELDS) for name in schemas.GENERATORS}
+    published["server"] = schemas.titled("server", server_schema(FIELDS))
     published["receipt"] = schemas.titled("receipt", Receipt.model_json_schema())
     for name, schema in published.items():
         text = json.dumps(schema, indent=2, ensure_ascii=False)

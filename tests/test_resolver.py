@@ -5,6 +5,7 @@ import pytest
 from pydantic import ValidationError
 
 from llmprofiles import ConfigError, Resolver, SamplingConfig
+from tests.sources.problems import problem_of
 
 NO_E = "root ::= [^eE]*"
 
@@ -67,11 +68,9 @@ def test_clearing_one_half_of_the_slot_leaves_the_other():
 
 def test_grammar_and_schema_in_one_layer_are_an_error():
     both = {"grammar": NO_E, "json_schema": {"type": "object"}}
-    with pytest.raises(ConfigError, match="one slot"):
-        load(cli=both)
-    with pytest.raises(ConfigError, match="one slot"):
-        load().resolve(both)
-    with pytest.raises(ValidationError, match="one slot"):
+    assert problem_of(load, cli=both).field == "json_schema"
+    assert problem_of(load().resolve, both).field == "json_schema"
+    with pytest.raises(ValidationError, match="grammar and json_schema cannot both be set"):
         SamplingConfig(**both)
 
 

@@ -1,1 +1,1 @@
-"""What every other folder needs: origins, errors and the writing of files."""
+"""This folder holds what every other one needs: origins, errors, files and addresses."""

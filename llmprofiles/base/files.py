@@ -1,4 +1,4 @@
-"""Files that the package writes or ships."""
+"""These functions write files safely, and find the files that the package ships."""
 
 import os
 from collections.abc import Iterator
@@ -32,12 +32,18 @@ def write_atomically(path: Path, text: str) -> None:
         with atomic_path(path) as scratch:
             scratch.write_bytes(text.encode())
     except OSError as error:
-        hint = "choose a file in a folder that exists and that you may write to"
-        raise ConfigError(Problem(f"cannot write {path}: {error.strerror}", hint=hint)) from None
+        problem = Problem(
+            message=f"cannot write {path}: {error.strerror}",
+            hint="choose a file in a folder that exists and that you may write to",
+            code="cannot_write",
+        )
+        raise ConfigError(problem) from None
 
 
 def bundled(name: str) -> Path:
-    """The shipped folder `profiles` or `schemas`: inside a wheel, or at the top of a checkout."""
+    """Return the shipped folder `profiles` or `schemas`, in a wheel or in a checkout."""
     package = Path(__file__).parent.parent
-    shipped = package / "_data" / name
-    return shipped if shipped.is_dir() else package.parent / name
+    in_wheel = package / "_data" / name
+    if in_wheel.is_dir():
+        return in_wheel
+    return package.parent / name

@@ -1,13 +1,14 @@
-"""What every layer of the package knows of our environment variables."""
+"""This is what every folder of the package knows of our environment variables."""
 
 from typing import NamedTuple
 
 PREFIX = "LLMPROF_"
-"""Of our variables, unless a host has its own."""
+"""Our variables start with this, unless a host has a prefix of its own."""
 
 
 class CachePlace(NamedTuple):
-    """The variable that moves the model cache, and its value if an env file or a host gave one."""
+    """It says where the model cache is, and which variable moves it."""
 
     variable: str = f"{PREFIX}CACHE"
     folder: str | None = None
+    """It is the variable's value, if an env file or a host gave one."""

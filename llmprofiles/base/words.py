@@ -1,8 +1,3 @@
-"""Lists, as a sentence has them."""
+"""SHIM"""
 
-from collections.abc import Sequence
-
-
-def listed(words: Sequence[str]) -> str:
-    *others, last = words
-    return f"{', '.join(others)} and {last}" if others else last
+from llmprofiles.base.errors import listed as listed  # SHIM

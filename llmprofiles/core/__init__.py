@@ -1,1 +1,1 @@
-"""Layers, limits, the fold and its result. No I/O happens here."""
+"""This folder merges layers within their limits into one result. No I/O happens here."""

@@ -1,59 +1,71 @@
-"""The operator's layers under each set of `when` blocks, and a request on top of them."""
+"""A request's model and thinking mode decide which `when` blocks apply, and so its fold."""
 
-from collections.abc import Collection, Hashable, Iterator, Sequence
-from itertools import product
-from operator import is_
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.conditions import Condition, last_part, may_hold_together
 from llmprofiles.core.fold import Fold, fold
-from llmprofiles.core.layer import Layer
+from llmprofiles.core.layer import Layer, Stack, applied_once
 from llmprofiles.core.limits import Limit, combine, is_possible
-from llmprofiles.core.policy import Breach, Policy, broken_by
+from llmprofiles.core.policy import Breach, broken_by, no_value_left
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack, applied_once
 from llmprofiles.settings.config import changed
 from llmprofiles.settings.fields import OTHER_IN_SLOT
-from llmprofiles.settings.model_ref import show_model
+from llmprofiles.settings.model_ref import without_secrets
 
 NO_MODEL = "no_model"
-"""The code of the notice that a profile goes by the model, and none is named."""
+"""A notice has this code when a profile goes by the model, and none is named."""
 
+_MOST_FOLDS = 256
 _MOST_NAMES = 1024
 _LONGEST_NAME = 1024
-_MOST_FOLDS = 256
 _MOST_COMBINATIONS = 1000
 
+_Result = TypeVar("_Result", bound=Resolution[Any], default=Resolution)
 
-class Blocks:
-    """Threads may share it: two that miss at once only do the same work twice."""
 
-    def __init__(self, stack: Stack) -> None:
+class Blocks(Generic[_Result]):
+    """It folds a stack under each set of blocks, and puts requests on top. Threads may share it."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        result_type: type[_Result] = Resolution,  # type: ignore[assignment]
+    ) -> None:
         """Raises `ConfigError` if some model or mode would meet a broken block."""
         # A server joins profiles that were loaded apart, and these may share a base.
-        stack = stack._replace(profiles=tuple(applied_once(stack.profiles)))
-        self.stack = stack
-        self._blocks = stack.blocks
+        self.stack = stack._replace(profiles=tuple(applied_once(stack.profiles)))
+        self._result_type = result_type
+        self._blocks = self.stack.blocks
         self._conditions = {block[-1] for block in self._blocks}
-        named = [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]
-        self._named: str | None = show_model(named[-1].value, True) if named else None
-        by_model = (x for x in stack.profiles if x.limits and any(test.model for test in x.when))
-        self._skipped_limits = tuple(map(_skipped, by_model))[:1]
-        self._folds: dict[Hashable, Fold] = {}
-        self._picked: dict[tuple[str | None, str | None], Fold] = {}
-        if self._blocks and any(layer.limits for layer in stack.layers):
+        self._operators_model: str | None = None
+        if self.stack.named_model:
+            self._operators_model = without_secrets(self.stack.named_model.value)
+        self._fold_of = lru_cache(_MOST_FOLDS)(self._fold_blocks)
+        # Matching a name against the patterns of `auto` costs many times the rest of a request.
+        self._recent_pick = lru_cache(_MOST_NAMES)(self._pick_by_name)
+        if self._blocks and any(layer.limits for layer in self.stack.layers):
             self._check_blocks()
-        self._plain = self.pick()
-        self.base: Resolution = _without_a_request(self._plain)
+        self._plain = self._pick(model=None, mode=None)
+        self.base = result_type.without_request(self._plain)
         """A request that sets nothing and names no model gets this."""
 
-    def resolve(self, request: Layer, model: object = None) -> Resolution:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Blocks, (self.stack, self._result_type)  # The caches cannot be pickled.
+
+    def resolve(self, request: Layer, model: object = None) -> _Result:
         """Put a request's settings on top, within the limits. Raises `ConfigError`."""
         changes = {field: setting.value for field, setting in request.settings.items()}
         folded = self._plain
         if self._blocks:
-            folded = self.pick(model, changes.get("reasoning"))
+            folded = self._pick(model, changes.get("reasoning"))
         base = folded.config
         policy = folded.policy
         if request.template_arguments:
@@ -66,149 +78,226 @@ class Blocks:
         for field, other in OTHER_IN_SLOT.items():
             if changes.get(field) is not None:
                 changes[other] = None
-        return Resolution(changed(base, changes), folded, request, breaches)
+        return self._result_type(changed(base, changes), folded, request, breaches)
 
-    def under(self, block: Collection[Condition]) -> Resolution:
+    def assuming(self, holding: Collection[Condition]) -> _Result:
         """Return what a request that sets nothing gets if just these conditions hold."""
-        return _without_a_request(self.assuming(block))
+        return self._result_type.without_request(self._fold_under(holding))
 
-    def every_base(self) -> list[Resolution]:
+    def every_base(self) -> list[_Result]:
         """Return the plain result, and one for each block that can apply."""
-        possible = filter(may_hold_together, self._blocks)
-        return [self.base, *map(self.under, possible)]
+        under_blocks = [self.assuming(block) for block in self._blocks if may_hold_together(block)]
+        return [self.base, *under_blocks]
 
-    def pick(self, model: object = None, mode: str | None = None) -> Fold:
-        """For the `model` and the `reasoning` that a request asks for."""
-        name = (
-            self._named or (model if isinstance(model, str) else None) or self.stack.assumed_model
+    def _pick(self, model: object, mode: str | None) -> Fold:
+        """Return the fold for the `model` and the `reasoning` that a request asks for."""
+        if self._operators_model:
+            name: str | None = self._operators_model
+        elif model and isinstance(model, str):
+            name = model
+        else:
+            name = self.stack.assumed_model
+        if name and len(name) > _LONGEST_NAME:
+            return self._pick_by_name(name, mode)
+        return self._recent_pick(name, mode)
+
+    def _pick_by_name(self, name: str | None, asked_mode: str | None) -> Fold:
+        names = [last_part(other) for other in self.stack.model.names]
+        if name is not None:
+            name = last_part(name)
+            names.insert(0, name)
+        fitting = [condition for condition in self._conditions if condition.fits_model(*names)]
+        by_other_names = frozenset(
+            condition for condition in fitting if not condition.fits_model(*names[:1])
         )
-        if (found := self._picked.get((name, mode))) is None:
-            found = self._pick(name and last_part(name), mode)
-            if len(self._picked) >= _MOST_NAMES:
-                self._picked.clear()
-            if len(name or "") <= _LONGEST_NAME:
-                self._picked[name, mode] = found
-        return found
+        folded = self._fold_in_mode(fitting, by_other_names, asked_mode)
+        notices = self._unknown_model_notices(name, fitting, folded.stack.profiles)
+        if not names:
+            notices = self._skipped_limit_notices() + notices
+        if notices:
+            return replace(folded, notices=(*folded.notices, *notices))
+        return folded
 
-    def assuming(
+    def _fold_in_mode(
+        self, fitting: list[Condition], by_other_names: frozenset[Condition], asked_mode: str | None
+    ) -> Fold:
+        """Return the fold for the mode that was asked for if limits allow, else the operator's."""
+
+        def fold_for(mode: str | None) -> Fold:
+            holding = {condition for condition in fitting if condition.fits_mode(mode)}
+            return self._fold_under(holding, by_other_names)
+
+        # A block that tests the mode cannot set it, so the other blocks settle the operator's.
+        operators_mode = fold_for(None).config.reasoning
+        folded = fold_for(operators_mode)
+        if not asked_mode or asked_mode == folded.config.reasoning:
+            return folded
+        if not folded.policy.admits_mode(asked_mode, folded.config):
+            return folded
+        folded = fold_for(asked_mode)
+        # The mode is settled, so no limit of the blocks that it brought may take it back.
+        config = changed(folded.config, {"reasoning": asked_mode})
+        return replace(folded, config=config, blocks_key=(folded.blocks_key, asked_mode))
+
+    def _fold_under(
         self, holding: Collection[Condition], by_other_names: frozenset[Condition] = frozenset()
     ) -> Fold:
-        """With the blocks whose conditions are all among `holding`.
+        """Return the fold with the blocks whose conditions are all among `holding`.
 
         `by_other_names` hold only for another name of the model than the one that was asked for.
         """
-        blocks = tuple(
-            n for n, block in enumerate(self._blocks) if all(x in holding for x in block)
-        )
-        case = (blocks, by_other_names)
-        if (found := self._folds.get(case)) is None:
-            stack = self.stack.only(holding)
-            if by_other_names:
-                stack = stack.outranking(by_other_names)
-            found = fold(stack, case)
-            if len(self._folds) >= _MOST_FOLDS:
-                self._folds.clear()
-            self._folds[case] = found
-        return found
+        conditions = set(holding)
+        numbers = [
+            number for number, block in enumerate(self._blocks) if conditions.issuperset(block)
+        ]
+        return self._fold_of(tuple(numbers), by_other_names)
 
-    def _pick(self, name: str | None, asked: str | None) -> Fold:
-        names = [last_part(other) for other in self.stack.model.names]
-        if name is not None:
-            names.insert(0, name)
-        fitting = [condition for condition in self._conditions if condition.fits_model(*names)]
-        by_other_names = frozenset(x for x in fitting if not x.fits_model(*names[:1]))
+    def _fold_blocks(self, numbers: tuple[int, ...], by_other_names: frozenset[Condition]) -> Fold:
+        holding: set[Condition] = set()
+        for number in numbers:
+            holding.update(self._blocks[number])
+        stack = self.stack.only(holding)
+        if by_other_names:
+            stack = stack.outranking(by_other_names)
+        return fold(stack, blocks_key=(numbers, by_other_names))
 
-        def in_mode(mode: str | None) -> Fold:
-            holding = {condition for condition in fitting if condition.fits_mode(mode)}
-            return self.assuming(holding, by_other_names)
+    def _skipped_limit_notices(self) -> list[Notice]:
+        """Tell a request without a model of the first limit that it misses."""
+        for layer in self.stack.profiles:
+            if layer.limits and layer.is_for_some_models:
+                origin = layer.when[0].origin
+                message = (
+                    "no model is named, so limits that go by the model do not apply "
+                    f"({origin.short})"
+                )
+                return [_model_notice(message, origin, NO_MODEL)]
+        return []
 
-        found = in_mode(in_mode(None).config.reasoning)
-        if (
-            asked
-            and asked != found.config.reasoning
-            and found.policy.admits_mode(asked, found.config)
-        ):
-            found = in_mode(asked)
-            # The mode is settled, so no limit of the blocks that it brought may take it back.
-            config = changed(found.config, {"reasoning": asked})
-            found = found._replace(config=config, case=(found.case, asked))
-        applied = found.stack.profiles
-        if not names and self._skipped_limits:
-            found = found._replace(notices=found.notices + self._skipped_limits)
-        if any(layer.settings and any(x.model for x in layer.when) for layer in applied):
-            return found
-        notices = tuple(
-            _unknown(name, layer.known_models[0].origin)
-            for layer in applied
-            if self._blocks and layer.known_models and set(layer.known_models).isdisjoint(fitting)
-        )
-        return found._replace(notices=found.notices + notices) if notices else found
+    def _unknown_model_notices(
+        self, name: str | None, fitting: list[Condition], applied: Sequence[Layer]
+    ) -> list[Notice]:
+        """Tell of each profile with `notice_unknown_model`, unless some block has values."""
+        if not self._blocks:
+            return []
+        if any(layer.settings and layer.is_for_some_models for layer in applied):
+            return []
+        notices = []
+        for layer in applied:
+            if layer.known_models and set(layer.known_models).isdisjoint(fitting):
+                notices.append(_unknown_model_notice(name, layer.known_models[0].origin))
+        return notices
 
     def _check_blocks(self) -> None:
-        problems = list(_contradictions(self.stack.profiles))
-        for block in filter(may_hold_together, self._blocks):
+        """Raise `ConfigError` for each clash with a limit that some request could bring about."""
+        problems = list(_clashes_within_a_file(self.stack.profiles))
+        for block in self._blocks:
+            if not may_hold_together(block):
+                continue
             try:
-                self.assuming(block)
+                self._fold_under(block)
             except ConfigError as error:
                 problems += error.problems
         if problems:
             raise ConfigError(*dict.fromkeys(problems))
-        by_field: dict[str, list[tuple[Limit, tuple[Condition, ...]]]] = {}
+        by_field: dict[str, list[_PlacedLimit]] = {}
         for layer in self.stack.layers:
             for limit in layer.limits:
-                by_field.setdefault(limit.field, []).append((limit, layer.when))
-        for limits in by_field.values():
-            _check_together(limits)
+                placed = _PlacedLimit(limit=limit, when=layer.when)
+                by_field.setdefault(limit.field, []).append(placed)
+        for placed_limits in by_field.values():
+            _check_limits_together(placed_limits)
 
 
-def _without_a_request(folded: Fold) -> Resolution:
-    return Resolution(folded.config, folded, Layer(), {})
-
-
-def _check_together(limits: list[tuple[Limit, tuple[Condition, ...]]]) -> None:
-    """Raise `ConfigError` if blocks that can apply at once leave one field no value."""
-    always = [limit for limit, when in limits if not when]
-    pending = [(always, tuple[Condition, ...](), [x for x in limits if x[1]])]
-    # Ranges can clash only in pairs, but lists of allowed values in any number.
-    most = len(limits) if any(limit.allowed for limit, _ in limits) else len(always) + 2
-    for _ in range(_MOST_COMBINATIONS):
-        if not pending:
-            break
-        chosen, conditions, rest = pending.pop(0)
-        for place, (limit, when) in enumerate(rest, 1):
-            together, met = [*chosen, limit], (*conditions, *when)
-            if not is_possible(combine(together)):
-                if may_hold_together(met):
-                    Policy(together)  # It words the clash.
-            elif len(together) < most and may_hold_together(met):
-                pending.append((together, met, rest[place:]))
-
-
-def _contradictions(layers: Sequence[Layer]) -> Iterator[Problem]:
-    """A block's values that break a limit in or around it, in its own file. Others clamp."""
-    for outer, inner in product([x for x in layers if x.limits], [x for x in layers if x.when]):
-        if len(outer.when) > len(inner.when) or not all(map(is_, outer.when, inner.when)):
-            continue
-        for limit in outer.limits:
-            setting = inner.settings.get(limit.field)
-            is_of_its_file = setting and _file(setting.origin) == _file(limit.origin)
-            if setting and is_of_its_file and not limit.admits(setting.value, setting.value):
-                yield broken_by(limit.field, Breach(setting, limit))
-
-
-def _file(origin: Origin) -> str:
-    return origin.span.file if origin.span else origin.source
-
-
-def _skipped(layer: Layer) -> Notice:
-    origin = layer.when[0].origin
-    message = f"no model is named, so limits that go by the model do not apply ({origin.short})"
-    return Notice("info", "model", message, origin, code=NO_MODEL)
-
-
-def _unknown(name: str | None, origin: Origin) -> Notice:
-    file = Origin("profile", _file(origin)).short
+def _unknown_model_notice(name: str | None, origin: Origin) -> Notice:
+    file = Origin("profile", _file_of(origin)).short
     if name is None:
         message = f"{file} goes by the model, and none is named, so its blocks set nothing"
-        return Notice("info", "model", message, origin, code=NO_MODEL)
-    return Notice("info", "model", f"{file} has no values for the model {quote(name)}", origin)
+        return _model_notice(message, origin, NO_MODEL)
+    message = f"{file} has no values for the model {quote(name)}"
+    return _model_notice(message, origin, "no_values_for_model")
+
+
+def _model_notice(message: str, origin: Origin, code: str) -> Notice:
+    return Notice(kind="info", field="model", message=message, origin=origin, code=code)
+
+
+def _file_of(origin: Origin) -> str:
+    if origin.span:
+        return origin.span.file
+    return origin.source
+
+
+# Checks at load
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PlacedLimit:
+    """It holds a limit, with the conditions of the blocks that it stands in."""
+
+    limit: Limit
+    when: tuple[Condition, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LimitCombination:
+    """These limits may apply together, and any of `untried` may join them."""
+
+    limits: list[Limit]
+    conditions: tuple[Condition, ...]
+    untried: list[_PlacedLimit]
+
+
+def _check_limits_together(placed_limits: list[_PlacedLimit]) -> None:
+    """Raise `ConfigError` if blocks that can apply at once leave one field no value."""
+    always = [placed.limit for placed in placed_limits if not placed.when]
+    in_blocks = [placed for placed in placed_limits if placed.when]
+    # Ranges can clash only in pairs, but lists of allowed values in any number.
+    most_limits = len(always) + 2
+    if any(placed.limit.allowed for placed in placed_limits):
+        most_limits = len(placed_limits)
+    pending = deque([_LimitCombination(limits=always, conditions=(), untried=in_blocks)])
+    for _ in range(_MOST_COMBINATIONS):
+        if not pending:
+            return
+        combination = pending.popleft()
+        for number, placed in enumerate(combination.untried):
+            limits = [*combination.limits, placed.limit]
+            conditions = (*combination.conditions, *placed.when)
+            if not is_possible(combine(limits)):
+                if may_hold_together(conditions):
+                    raise ConfigError(no_value_left(limits))
+            elif len(limits) < most_limits and may_hold_together(conditions):
+                untried = combination.untried[number + 1 :]
+                pending.append(
+                    _LimitCombination(limits=limits, conditions=conditions, untried=untried)
+                )
+
+
+def _clashes_within_a_file(layers: Sequence[Layer]) -> Iterator[Problem]:
+    """Yield each value of a block that breaks a limit which its own file sets in or around it.
+
+    The limits of other files clamp it.
+    """
+    in_blocks = [layer for layer in layers if layer.when]
+    for outer in layers:
+        if not outer.limits:
+            continue
+        for inner in in_blocks:
+            if _encloses(outer, inner):
+                yield from _values_past_limits(inner, outer.limits)
+
+
+def _encloses(outer: Layer, inner: Layer) -> bool:
+    """Tell whether `inner` stands in the very block of `outer`, or in one within it."""
+    if len(outer.when) > len(inner.when):
+        return False
+    return all(ours is theirs for ours, theirs in zip(outer.when, inner.when, strict=False))
+
+
+def _values_past_limits(layer: Layer, limits: Sequence[Limit]) -> Iterator[Problem]:
+    for limit in limits:
+        setting = layer.settings.get(limit.field)
+        if setting is None or _file_of(setting.origin) != _file_of(limit.origin):
+            continue
+        if not limit.admits(setting.value, setting.value):
+            yield broken_by(limit.field, Breach(requested=setting, limit=limit))

@@ -1,7 +1,7 @@
-"""The `if` of a profile's `when` block."""
+"""A condition is the `if` of a profile's `when` block."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from itertools import combinations
 from typing import NamedTuple
@@ -10,12 +10,16 @@ from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.settings.thinking import MODES
 
-_LATEST = ":latest"
-_PART = re.compile(r"\[!?+.[^\]]*+\]|.", re.DOTALL)
+TESTS = ("model", "not_model", "reasoning")
+"""A condition can have these tests."""
+
+_TEST_IN_WORDS = {"model": "model is", "not_model": "model is not", "reasoning": "reasoning is"}
+_DEFAULT_TAG = ":latest"
+_PATTERN_SYMBOL = re.compile(r"\[!?+.[^\]]*+\]|.", re.DOTALL)
 
 
 class Condition(NamedTuple):
-    """Each member that is not empty must hold. Members are named as a profile names them."""
+    """A condition holds if each test that is not empty does. Tests are named as in a profile."""
 
     origin: Origin
     model: tuple[str, ...] = ()
@@ -27,83 +31,133 @@ class Condition(NamedTuple):
         return bool(self.model or self.not_model)
 
     def fits_model(self, *names: str) -> bool:
-        """Each name is a last path part, and all mean one model. With none, `not_model` holds."""
-        if any(_any_fits(self.not_model, name) for name in names):
+        """Tell whether the tests hold for a model with all these names, each a last path part.
+
+        Without a name, `not_model` holds and `model` does not.
+        """
+        if any(_matches_any(name, self.not_model) for name in names):
             return False
-        return not self.model or any(_any_fits(self.model, name) for name in names)
+        return not self.model or any(_matches_any(name, self.model) for name in names)
 
     def fits_mode(self, mode: str | None) -> bool:
         return not self.reasoning or mode in self.reasoning
 
     def written(self) -> dict[str, str | list[str]]:
-        tests = {key: getattr(self, key) for key in TESTS}
-        return {key: x[0] if len(x) == 1 else list(x) for key, x in tests.items() if x}
+        """Return the tests as a profile spells them."""
+        tests: dict[str, str | list[str]] = {}
+        for test in TESTS:
+            values = getattr(self, test)
+            if len(values) == 1:
+                tests[test] = values[0]
+            elif values:
+                tests[test] = list(values)
+        return tests
 
     def __str__(self) -> str:
-        leads = {"model": "model is", "not_model": "model is not", "reasoning": "reasoning is"}
-        return " and ".join(f"{leads[key]} {quote(x)}" for key, x in self.written().items())
-
-
-TESTS = Condition._fields[1:]
+        tests = self.written().items()
+        return " and ".join(f"{_TEST_IN_WORDS[test]} {quote(value)}" for test, value in tests)
 
 
 def last_part(model: str) -> str:
+    """Return a model's name after its last slash, which is what patterns are matched against."""
     return re.split(r"[/\\]", model.strip().rstrip("/\\"))[-1]
 
 
 def untagged(model: str) -> str:
-    """To Ollama, a name is the same model with and without its default tag."""
-    return model.removesuffix(_LATEST)
+    """Cut off Ollama's default tag, with and without which a name is the same model."""
+    return model.removesuffix(_DEFAULT_TAG)
 
 
 def possible_modes(conditions: Iterable[Condition]) -> list[str]:
-    conditions = list(conditions)
-    return [mode for mode in MODES if all(x.fits_mode(mode) for x in conditions)]
+    """List the thinking modes that meet all of the conditions."""
+    modes = list(MODES)
+    for condition in conditions:
+        modes = [mode for mode in modes if condition.fits_mode(mode)]
+    return modes
 
 
 def may_hold_together(conditions: Iterable[Condition]) -> bool:
-    """False only if no model and mode can meet them all."""
+    """Tell whether some model and mode may meet all of the conditions. False is certain."""
     conditions = list(conditions)
-    barred = [pattern for x in conditions for pattern in x.not_model]
-    wanted = [
-        [p for p in x.model if "/" not in p and not any(_covers(bar, p) for bar in barred)]
-        for x in conditions
-        if x.model
-    ]
-    return (
-        bool(possible_modes(conditions))
-        and all(wanted)
-        and all(
-            any(_overlap(a, b) for a in ours for b in theirs)
-            for ours, theirs in combinations(wanted, 2)
-        )
-    )
+    if not possible_modes(conditions):
+        return False
+    barred: list[str] = []
+    for condition in conditions:
+        barred += condition.not_model
+    pattern_lists = []
+    for condition in conditions:
+        patterns = [pattern for pattern in condition.model if _can_match(pattern, barred)]
+        if patterns:
+            pattern_lists.append(patterns)
+        elif condition.model:
+            return False
+    return all(_any_overlap(first, second) for first, second in combinations(pattern_lists, 2))
 
 
-def _any_fits(patterns: tuple[str, ...], name: str) -> bool:
-    bare = untagged(name.lower())
-    names = (bare, bare + _LATEST) if ":" not in bare else (bare,)
-    return any(fnmatchcase(each, pattern.lower()) for pattern in patterns for each in names)
+def _matches_any(name: str, patterns: Iterable[str]) -> bool:
+    name = untagged(name.lower())
+    for pattern in patterns:
+        if fnmatchcase(name, pattern.lower()):
+            return True
+        if ":" not in name and fnmatchcase(name + _DEFAULT_TAG, pattern.lower()):
+            return True
+    return False
+
+
+def _can_match(pattern: str, barred: Sequence[str]) -> bool:
+    """Tell whether a last path part can match `pattern`, and none of `barred`."""
+    return "/" not in pattern and not any(_covers(wide, pattern) for wide in barred)
 
 
 def _covers(wide: str, pattern: str) -> bool:
-    """Whether `wide` is sure to match all that `pattern` does."""
-    is_plain = not re.search(r"[?\[]", wide + pattern)
-    return wide.lower() == pattern.lower() or (is_plain and _any_fits((wide,), pattern))
+    """Tell whether `wide` is sure to match all that `pattern` does."""
+    if wide.lower() == pattern.lower():
+        return True
+    has_only_stars = not re.search(r"[?\[]", wide + pattern)
+    return has_only_stars and _matches_any(pattern, [wide])
 
 
-def _overlap(first: str, second: str) -> bool:
-    """Whether one name can match both patterns. A set of letters is taken for any letter."""
-    a, b = (_PART.findall(untagged(x.lower())) for x in (first, second))
-    reached, pending = set(), [(0, 0)]
+def _any_overlap(first_patterns: Sequence[str], second_patterns: Sequence[str]) -> bool:
+    for first in first_patterns:
+        if any(_overlap(first, second) for second in second_patterns):
+            return True
+    return False
+
+
+def _overlap(first_pattern: str, second_pattern: str) -> bool:
+    """Tell whether one name can match both patterns, by walking through both at once."""
+    first = _symbols_of(first_pattern)
+    second = _symbols_of(second_pattern)
+    reached = set()
+    pending = [(0, 0)]
     while pending:
-        if (place := pending.pop()) in reached:
+        position = pending.pop()
+        if position in reached:
             continue
-        reached.add(place)
-        i, j = place
-        x, y = "".join(a[i : i + 1]), "".join(b[j : j + 1])
-        if "*" in (x, y):
-            pending += [(i + 1, j)] * bool(x) + [(i, j + 1)] * bool(y)
-        elif x and y and (x == y or "?" in (x, y) or len(x + y) > 2):
-            pending.append((i + 1, j + 1))
-    return (len(a), len(b)) in reached
+        reached.add(position)
+        in_first, in_second = position
+        first_symbol = first[in_first]
+        second_symbol = second[in_second]
+        if not first_symbol and not second_symbol:
+            return True
+        if "*" in (first_symbol, second_symbol):
+            # A star either ends here, or takes in the other pattern's symbol.
+            if first_symbol:
+                pending.append((in_first + 1, in_second))
+            if second_symbol:
+                pending.append((in_first, in_second + 1))
+        elif _may_be_one_letter(first_symbol, second_symbol):
+            pending.append((in_first + 1, in_second + 1))
+    return False
+
+
+def _symbols_of(pattern: str) -> list[str]:
+    """Split a pattern into letters, wildcards and `[sets]`. An empty symbol marks its end."""
+    return [*_PATTERN_SYMBOL.findall(untagged(pattern.lower())), ""]
+
+
+def _may_be_one_letter(first: str, second: str) -> bool:
+    """Tell whether two symbols can match the same letter. A `[set]` is taken for any letter."""
+    if not first or not second:
+        return False
+    return first == second or "?" in (first, second) or len(first) > 1 or len(second) > 1

@@ -1,133 +1,186 @@
-"""The operator's layers, merged once. No I/O happens here."""
+"""The fold merges the operator's layers once, so that each request only goes on top."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from llmprofiles.base.errors import Notice
 from llmprofiles.base.origin import BUILT_IN, Origin
-from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.policy import Breach, Policy
-from llmprofiles.core.stack import Stack
+from llmprofiles.settings.chain import STAGES, why_unreached
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, runtime_of
-from llmprofiles.settings.effects import unreached
 from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable
-from llmprofiles.settings.stages import STAGES
 
 History = dict[str, tuple[Setting, ...]]
-"""For each field, every value that it was given, from the winner down to the default."""
+"""It holds every value that each field was given, from the winner down to the default."""
 
 
-class Fold(NamedTuple):
-    history: History
-    may_idle: dict[str, Setting]
-    """The winning values that a person set, as against any kind of default, and that may idle."""
+@dataclass(frozen=True, kw_only=True)
+class Fold:
+    """A fold is the result of merging the operator's layers."""
+
     config: SamplingConfig
     runtime: RuntimeConfig
+    history: History
+    chosen: dict[str, Setting]
+    """A person set these winning values, and each gets a notice if it has no effect."""
     policy: Policy
     breaches: Mapping[str, Breach]
+    """A limit clamped these values of the operator's."""
     notices: tuple[Notice, ...]
     stack: Stack
-    """Only the layers that apply."""
-    case: Hashable
+    """It has only the layers that apply."""
+    blocks_key: Hashable
     """Folds of one resolver that share it have the same values and limits."""
 
 
-def fold(stack: Stack, case: Hashable = None) -> Fold:
-    fields, hosts = stack.fields, Origin("default", stack.fields.config.__name__)
-    history: History = {
-        name: (Setting(fields.defaults[name], hosts if name in fields.host_defaults else BUILT_IN),)
-        for name in fields.specs
-    }
+def fold(stack: Stack, blocks_key: Hashable = None) -> Fold:
+    """Merge the layers, and hold the result to their limits. Raises `ConfigError`."""
+    fields = stack.fields
+    history = _defaults(fields)
+    notices: list[Notice] = []
     for layer in stack.layers:
         history = stack_on(history, layer.settings)
-    notices = [notice for layer in stack.layers for notice in layer.notices]
-    if trained := stack.model.context_length:
-        history["n_ctx"] = _fit_context(history["n_ctx"], trained, notices)
-    winners = {name: settings[0] for name, settings in history.items()}
-    policy = Policy(_limits(stack, winners["n_predict"]))
-    breaches = policy.hold_operator(winners, _yielding(stack))
-    values = {name: setting.value for name, setting in winners.items()}
-    values |= {name: breach.clamped for name, breach in breaches.items()}
-    config = fields.config.model_construct(**_only(fields.sampling, values))
-    runtime = runtime_of(_only(fields.runtime, values), stack.cache)
-    notices += _idle_limits(policy, config, fields)
-    may_idle = {
-        name: setting
-        for name, setting in winners.items()
-        if setting.origin.chosen and _may_idle(name, setting, fields)
-    }
-    return Fold(history, may_idle, config, runtime, policy, breaches, tuple(notices), stack, case)
+        notices += layer.notices
+    if stack.model.context_length:
+        history["n_ctx"] = _fit_context(history["n_ctx"], stack.model.context_length, notices)
+    winners = {field: settings[0] for field, settings in history.items()}
 
+    policy = Policy(_all_limits(stack, winners["n_predict"]))
+    breaches = policy.hold_operator(winners, _yielding_origins(stack))
+    values = {field: setting.value for field, setting in winners.items()}
+    for field, breach in breaches.items():
+        values[field] = breach.clamped
 
-def _yielding(stack: Stack) -> set[Origin]:
-    """The values and limits that meet the others only at times."""
-    origins = origins_in(layer for layer in stack.profiles if layer.when or layer.yields)
-    return origins | {x.origin for layer in stack.profiles if layer.clamps for x in layer.limits}
-
-
-def origins_in(layers: Iterable[Layer]) -> set[Origin]:
-    """Of their values and their limits."""
-    origins: set[Origin] = set()
-    for layer in layers:
-        origins |= {x.origin for x in layer.settings.values()} | {x.origin for x in layer.limits}
-    return origins
+    config = fields.config.model_construct(**_pick(values, fields.sampling))
+    notices += _idle_limit_notices(policy, config, fields)
+    return Fold(
+        config=config,
+        runtime=runtime_of(_pick(values, fields.runtime), stack.cache),
+        history=history,
+        chosen=_chosen_values(winners, fields),
+        policy=policy,
+        breaches=breaches,
+        notices=tuple(notices),
+        stack=stack,
+        blocks_key=blocks_key,
+    )
 
 
 def stack_on(history: History, settings: Mapping[str, Setting]) -> History:
-    """`history` with one more layer on top."""
+    """Return `history` with one more layer's settings on top."""
     history = dict(history)
-    for name, setting in settings.items():
-        history[name] = (setting, *history[name])
-        other = OTHER_IN_SLOT.get(name)
-        takes_the_slot = other and other not in settings and setting.value is not None
-        if other and takes_the_slot and history[other][0].value is not None:
+    for field, setting in settings.items():
+        history[field] = (setting, *history[field])
+        other = OTHER_IN_SLOT.get(field)
+        if other is None or other in settings or setting.value is None:
+            continue
+        if history[other][0].value is not None:  # The field takes the slot from the other.
             history[other] = (Setting(None, setting.origin), *history[other])
     return history
 
 
-def _may_idle(name: str, setting: Setting, fields: FieldTable) -> bool:
-    """A value that is off asks for nothing. A request can make a temperature of 1 move, though."""
-    return name in fields.sampling and (
-        name == "temperature" or not fields.is_off(name, setting.value)
-    )
-
-
-def _only(fields: Mapping[str, object], values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in fields}
-
-
-def _fit_context(
-    settings: tuple[Setting, ...], trained: int, notices: list[Notice]
-) -> tuple[Setting, ...]:
-    """No engine runs a context longer than the model's own, so none is shown."""
-    value, origin = settings[0]
-    if 0 < value <= trained:
-        return settings
-    if origin == BUILT_IN:
-        return (Setting(trained, Origin("model", "the model's context length")), *settings)
-    if value:
-        lead = f"n_ctx {value} ({origin.short}) is more than the model was trained on"
-        notices.append(Notice("adjusted", "n_ctx", f"{lead}, so {trained} is used", origin))
-    return (Setting(trained, origin), *settings[1:])
-
-
 def token_cap(n_predict: Setting) -> list[Limit]:
-    """Give the cap that `n_predict` also sets when it is a flag or a variable."""
+    """Return the cap that `n_predict` also sets when it is a flag or a variable."""
     if n_predict.origin.layer in ("env", "cli") and n_predict.value >= 0:
-        return [Limit("n_predict", n_predict.origin, max=n_predict.value, endless=-1)]
+        return [Limit(field="n_predict", origin=n_predict.origin, max=n_predict.value, endless=-1)]
     return []
 
 
-def _limits(stack: Stack, n_predict: Setting) -> list[Limit]:
-    limits = [limit for layer in stack.layers for limit in layer.limits]
+def origins_in(layers: Iterable[Layer]) -> set[Origin]:
+    """Return the origins of these layers' values and limits."""
+    origins: set[Origin] = set()
+    for layer in layers:
+        origins.update(setting.origin for setting in layer.settings.values())
+        origins.update(limit.origin for limit in layer.limits)
+    return origins
+
+
+def _defaults(fields: FieldTable) -> History:
+    host = Origin("default", fields.config.__name__)
+    history: History = {}
+    for field in fields.specs:
+        origin = host if field in fields.host_defaults else BUILT_IN
+        history[field] = (Setting(fields.defaults[field], origin),)
+    return history
+
+
+def _fit_context(
+    n_ctx_history: tuple[Setting, ...], trained_length: int, notices: list[Notice]
+) -> tuple[Setting, ...]:
+    """Cut `n_ctx` down to the model's own context, since no engine runs a longer one."""
+    n_ctx = n_ctx_history[0]
+    if 0 < n_ctx.value <= trained_length:
+        return n_ctx_history
+    if n_ctx.origin == BUILT_IN:
+        from_model = Setting(trained_length, Origin("model", "the model's context length"))
+        return (from_model, *n_ctx_history)
+    if n_ctx.value != 0:
+        message = (
+            f"n_ctx {n_ctx.value} ({n_ctx.origin.short}) is more than the model was trained on, "
+            f"so {trained_length} is used"
+        )
+        notice = Notice(
+            kind="adjusted",
+            field="n_ctx",
+            message=message,
+            origin=n_ctx.origin,
+            code="context_past_training",
+        )
+        notices.append(notice)
+    return (Setting(trained_length, n_ctx.origin), *n_ctx_history[1:])
+
+
+def _all_limits(stack: Stack, n_predict: Setting) -> list[Limit]:
+    limits: list[Limit] = []
+    for layer in stack.layers:
+        limits += layer.limits
     limits += token_cap(n_predict)
-    return [limit._replace(reject=True) for limit in limits] if stack.reject else limits
+    if stack.reject:
+        return [limit._replace(reject=True) for limit in limits]
+    return limits
 
 
-def _idle_limits(policy: Policy, config: SamplingConfig, fields: FieldTable) -> Iterator[Notice]:
+def _yielding_origins(stack: Stack) -> set[Origin]:
+    """Return the origins of the values and limits whose clash ends in a clamp, not an error.
+
+    A block meets the other layers only at times, so its author cannot foresee every clash.
+    """
+    origins = origins_in(layer for layer in stack.profiles if layer.when)
+    for layer in stack.profiles:
+        for field in layer.fillers:
+            if field in layer.settings:
+                origins.add(layer.settings[field].origin)
+        if layer.clamps:
+            origins.update(limit.origin for limit in layer.limits)
+    return origins
+
+
+def _pick(values: Mapping[str, Any], fields: Iterable[str]) -> dict[str, Any]:
+    return {field: values[field] for field in fields}
+
+
+def _chosen_values(winners: Mapping[str, Setting], fields: FieldTable) -> dict[str, Setting]:
+    chosen = {}
+    for field, setting in winners.items():
+        if field not in fields.sampling or not setting.origin.chosen:
+            continue
+        # A value that is off asks for nothing. A request can make a temperature of 1 move, though.
+        if field == "temperature" or not fields.is_off(field, setting.value):
+            chosen[field] = setting
+    return chosen
+
+
+def _idle_limit_notices(
+    policy: Policy, config: SamplingConfig, fields: FieldTable
+) -> Iterator[Notice]:
     for limit in policy.limits:
         stage = fields.sampling[limit.field].stage
-        if stage and (found := unreached(STAGES[stage], config)):
-            lead = f"the limit on {limit.field} ({limit.origin.short})"
-            yield found.notice(limit.field, lead, limit.origin)
+        if stage is None:
+            continue
+        obstacle = why_unreached(STAGES[stage], config)
+        if obstacle:
+            subject = f"the limit on {limit.field} ({limit.origin.short})"
+            yield obstacle.notice(limit.field, subject, limit.origin)

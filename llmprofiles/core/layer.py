@@ -1,17 +1,22 @@
-"""Values with their origins. A layer holds what someone set, and never a default."""
+"""A layer holds what someone set, and never a default. A stack holds the operator's layers."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmprofiles.base.errors import Notice
 from llmprofiles.base.origin import LayerName, Origin
+from llmprofiles.base.variables import CachePlace
 from llmprofiles.core.conditions import Condition
 from llmprofiles.core.limits import Limit
-from llmprofiles.settings.frozen import FrozenDict
+from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.value_types import FrozenDict
 
 
 class Setting(NamedTuple):
+    """A setting is a value, with the place that it came from."""
+
     value: Any
     origin: Origin
 
@@ -25,29 +30,172 @@ class Setting(NamedTuple):
 
 
 class Layer(NamedTuple):
-    """One validated input: a file, the environment, the flags or a request."""
+    """A layer is one validated input: a file, the environment, the flags or a request."""
 
     settings: Mapping[str, Setting] = FrozenDict()
     limits: tuple[Limit, ...] = ()
     notices: tuple[Notice, ...] = ()
     description: str | None = None
     files: tuple[Path, ...] = ()
-    """What was read to make it, so that a server knows what to watch."""
+    """These files were read to make the layer, so a server watches them."""
     template_arguments: Mapping[str, Any] = FrozenDict()
-    """A request's variables for the chat template, other than those that are fields."""
+    """These are a request's variables for the chat template, other than those that are fields."""
     when: tuple[Condition, ...] = ()
-    """The conditions of the blocks that it stands in, the outermost first."""
+    """These are the conditions of the blocks that the layer stands in, the outermost first."""
     known_models: tuple[Condition, ...] = ()
-    """A model that meets none of these gets a notice, if there are any."""
+    """If there are any of these, a model that meets none of them gets a notice."""
     clamps: bool = False
-    """Its limits clamp the values of other layers, where they would else be in error."""
-    yields: bool = False
-    """Its values are clamped by any limit, as defaults are."""
+    """Its limits clamp the values of other layers, which would otherwise be errors."""
+    fillers: tuple[str, ...] = ()
+    """It sets these fields only to turn a sampler off, so any limit clamps them, as defaults."""
     identity: str | None = None
-    """Equal for the layers that one profile gives, however often it is reached."""
+    """It is equal for the layers that one profile gives, however often that is reached."""
     inherited_at: Origin | None = None
-    """The `extends` by which a named profile reaches it. None if it was named itself."""
+    """A named profile reaches the layer by this `extends`. It is None if it was named itself."""
 
     @property
     def inherited(self) -> bool:
         return self.inherited_at is not None
+
+    @property
+    def is_for_some_models(self) -> bool:
+        """Tell whether the layer stands in a block that names models."""
+        return any(condition.model for condition in self.when)
+
+    def without(self, fields: Collection[str]) -> "Layer":
+        """Return the layer as if it set none of `fields`."""
+        kept = {field: setting for field, setting in self.settings.items() if field not in fields}
+        return self._replace(settings=kept)
+
+
+class ModelInfo(NamedTuple):
+    """This is known of the model without loading it. It is all empty if the model is missing."""
+
+    layer: Layer = Layer()
+    context_length: int | None = None
+    chat_template: str | None = None
+    names: tuple[str, ...] = ()
+    """A server has these names for the model, so a block for any of them applies."""
+
+
+class Stack(NamedTuple):
+    """A stack holds all of the operator's layers, as they were read."""
+
+    fields: FieldTable
+    model: ModelInfo = ModelInfo()
+    profiles: tuple[Layer, ...] = ()
+    env: tuple[Layer, ...] = ()
+    cli: Layer = Layer()
+    reject: bool = False
+    """Every limit refuses a request that breaks it."""
+    cache: CachePlace = CachePlace()
+    search_path: tuple[str, ...] = ()
+    """The names of profiles were looked up in these folders first."""
+    assumed_model: str | None = None
+    """Blocks go by this model, if neither the operator nor the request names one."""
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        """Return the layers from the lowest to the highest."""
+        return (self.model.layer, *self.profiles, *self.env, self.cli)
+
+    @property
+    def description(self) -> str | None:
+        """Return the description of the highest profile."""
+        description = None
+        for layer in self.profiles:
+            if not layer.when:
+                description = layer.description
+        return description
+
+    @property
+    def named_model(self) -> Setting | None:
+        """Return the winning setting of `model`, if any layer has one."""
+        model = None
+        for layer in self.layers:
+            model = layer.settings.get("model", model)
+        return model
+
+    @property
+    def blocks(self) -> list[tuple[Condition, ...]]:
+        """List each `when` block, as its own condition after those of the blocks around it."""
+        return list(dict.fromkeys(layer.when for layer in self.profiles if layer.when))
+
+    def only(self, holding: Collection[Condition] = ()) -> "Stack":
+        """Return the stack without the blocks whose conditions are not all among `holding`."""
+        conditions = set(holding)
+        profiles = [layer for layer in self.profiles if conditions.issuperset(layer.when)]
+        return self._replace(profiles=tuple(profiles))
+
+    def outranking(self, weaker: Collection[Condition]) -> "Stack":
+        """Let the other blocks for a model win over those that have a `weaker` condition."""
+        conditions = set(weaker)
+        taken_fields: set[str] = set()
+        for layer in self.profiles:
+            if layer.is_for_some_models and conditions.isdisjoint(layer.when):
+                taken_fields.update(layer.settings)
+        profiles = []
+        for layer in self.profiles:
+            if conditions.isdisjoint(layer.when):
+                profiles.append(layer)
+            else:
+                profiles.append(layer.without(taken_fields))
+        return self._replace(profiles=tuple(profiles))
+
+    def without(self, fields: Collection[str]) -> "Stack":
+        """Return the stack as if the operator had set none of `fields`."""
+        return self._replace(
+            profiles=tuple(layer.without(fields) for layer in self.profiles),
+            env=tuple(layer.without(fields) for layer in self.env),
+            cli=self.cli.without(fields),
+        )
+
+
+def applied_once(layers: Iterable[Layer]) -> list[Layer]:
+    """Give each profile one place among `layers`, which are ordered from the lowest up.
+
+    An inherited profile stays where it is first reached, so that it lies below all that extend
+    it. A profile that is named moves to the last place at which it is named.
+    """
+    layer_at: dict[int, Layer] = {}
+    places_of: defaultdict[str, list[int]] = defaultdict(list)
+    for place, layer in enumerate(layers):
+        if layer.identity is None:
+            layer_at[place] = layer
+            continue
+        earlier_places = places_of[layer.identity]
+        if layer.inherited:
+            copies = [layer_at[earlier] for earlier in earlier_places]
+            covering = [copy for copy in copies if _applies_whenever(copy, layer)]
+            if covering:
+                if _limits_differ(dropped=layer, kept=covering[0]):
+                    layer_at[place] = _only_limits(layer)
+                continue
+        replaced_places = [
+            earlier for earlier in earlier_places if _applies_whenever(layer, layer_at[earlier])
+        ]
+        for earlier in replaced_places:
+            earlier_places.remove(earlier)
+            copy = layer_at.pop(earlier)
+            if _limits_differ(dropped=copy, kept=layer):
+                layer_at[earlier] = _only_limits(copy)
+        if layer.inherited and replaced_places:
+            # A block reached it first, and what that block names must stay above it too.
+            place = min(replaced_places)
+        layer_at[place] = layer
+        earlier_places.append(place)
+    return [layer_at[place] for place in sorted(layer_at)]
+
+
+def _applies_whenever(layer: Layer, other: Layer) -> bool:
+    """Tell whether `layer` applies whenever `other` does."""
+    return set(layer.when) <= set(other.when)
+
+
+def _limits_differ(dropped: Layer, kept: Layer) -> bool:
+    """Tell whether the copy that stays would hold the same limits in another way."""
+    return bool(dropped.limits) and dropped.clamps != kept.clamps
+
+
+def _only_limits(layer: Layer) -> Layer:
+    return layer._replace(settings={}, notices=(), identity=None)

@@ -1,4 +1,4 @@
-"""Caps and locks on one field, and the nearest value that keeps them."""
+"""A limit caps or locks one field, and knows the nearest value that keeps it."""
 
 import math
 from collections.abc import Sequence
@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.thinking import USUAL_EFFORT
+from llmprofiles.settings.value_types import thaw
 
 
 class Limit(NamedTuple):
+    """A limit says what a request may set one field to."""
+
     field: str
     origin: Origin
     min: Any = None
@@ -18,35 +20,42 @@ class Limit(NamedTuple):
     allowed: tuple[Any, ...] | None = None
     locked: bool = False
     reject: bool = False
-    """Refuse a request that breaks it, in place of clamping."""
+    """A request that breaks the limit is refused, and not clamped."""
     endless: int | None = None
-    """The field's `Spec.endless`."""
+    """It is the field's `Spec.endless`."""
     scale: tuple[str, ...] = ()
-    """The field's `Spec.scale`."""
+    """It is the field's `Spec.scale`."""
 
     def rank(self, value: Any) -> Any:
-        """A word's place on the scale. A number is its own."""
-        return self.scale.index(value) if self.scale and value is not None else value
+        """Return a word's place on the scale. A number is its own rank."""
+        if self.scale and value is not None:
+            return self.scale.index(value)
+        return value
 
     def size(self, value: Any) -> Any:
-        """What `value` means when compared: `top_k: 0` keeps every token, so it is infinite."""
-        return math.inf if self.endless is not None and value <= self.endless else self.rank(value)
+        """Return what `value` counts as when compared: `top_k: 0` keeps all, so it is infinite."""
+        if self.endless is not None and value <= self.endless:
+            return math.inf
+        return self.rank(value)
 
     def admits(self, value: Any, operator_value: Any) -> bool:
-        meaning = self.size(value)
-        if self.locked and meaning != self.size(operator_value):
+        """Tell whether `value` keeps the limit. A lock holds the field at `operator_value`."""
+        size = self.size(value)
+        if self.locked and size != self.size(operator_value):
             return False
-        if self.allowed is not None and all(meaning != self.size(v) for v in self.allowed):
+        if self.allowed is not None and all(size != self.size(choice) for choice in self.allowed):
             return False
-        if meaning is None:
+        if size is None:
             # An unset effort is the model's own, which may be any. An unset number is none at all.
             return not self.scale or (self.min is None and self.max is None)
-        if self.min is not None and meaning < self.rank(self.min):
+        if self.min is not None and size < self.rank(self.min):
             return False
-        return self.max is None or bool(meaning <= self.rank(self.max))
+        return self.max is None or bool(size <= self.rank(self.max))
 
     def __str__(self) -> str:
-        parts = ["locked"] if self.locked else []
+        parts = []
+        if self.locked:
+            parts.append("locked")
         if self.min is not None:
             parts.append(f"at least {quote(self.min)}")
         if self.max is not None:
@@ -57,56 +66,85 @@ class Limit(NamedTuple):
 
     @property
     def stated(self) -> str:
-        """For a message to a client: `top_k is at most 9 (bot.yaml:4)`."""
+        """Return the limit as a client is told it: `top_k is at most 9 (bot.yaml:4)`."""
         return f"{self.field} is {self} ({self.origin.short})"
 
     def rules(self) -> dict[str, Any]:
-        """The limit as a profile spells it."""
-        rules = {"min": self.min, "max": self.max, "allowed": thaw(self.allowed)}
-        stated = {key: rule for key, rule in rules.items() if rule is not None}
+        """Return the limit as a profile spells it."""
+        rules = {}
+        if self.min is not None:
+            rules["min"] = self.min
+        if self.max is not None:
+            rules["max"] = self.max
+        if self.allowed is not None:
+            rules["allowed"] = thaw(self.allowed)
         if self.locked:
-            stated["locked"] = True
-        return stated | {"on_violation": "reject" if self.reject else "clamp"}
+            rules["locked"] = True
+        rules["on_violation"] = "reject" if self.reject else "clamp"
+        return rules
 
 
 def combine(limits: Sequence[Limit]) -> Limit:
-    """One limit that admits only what all of a field's `limits` do."""
-    rank = limits[-1].rank
-    bounds = limits[-1]._replace(
-        min=max((limit.min for limit in limits if limit.min is not None), default=None, key=rank),
-        max=min((limit.max for limit in limits if limit.max is not None), default=None, key=rank),
+    """Return one limit that admits only what all of a field's `limits` do."""
+    last = limits[-1]
+    floors = [limit.min for limit in limits if limit.min is not None]
+    ceilings = [limit.max for limit in limits if limit.max is not None]
+    return last._replace(
+        min=max(floors, key=last.rank, default=None),
+        max=min(ceilings, key=last.rank, default=None),
+        allowed=_allowed_by_all(limits),
         locked=any(limit.locked for limit in limits),
         reject=any(limit.reject for limit in limits),
     )
-    choices = next((limit.allowed for limit in limits if limit.allowed is not None), None)
-    if choices is None:
-        return bounds
-    return bounds._replace(allowed=tuple(v for v in choices if all(x.admits(v, v) for x in limits)))
+
+
+def _allowed_by_all(limits: Sequence[Limit]) -> tuple[Any, ...] | None:
+    for limit in limits:
+        if limit.allowed is not None:
+            return tuple(choice for choice in limit.allowed if all_admit(limits, choice))
+    return None
+
+
+def all_admit(limits: Sequence[Limit], operator_value: Any) -> bool:
+    """Tell whether a value of the operator's keeps all of a field's limits."""
+    return all(limit.admits(operator_value, operator_value) for limit in limits)
 
 
 def is_possible(limit: Limit) -> bool:
+    """Tell whether any value keeps the limit."""
     if limit.allowed is not None:
         return bool(limit.allowed)
-    return limit.min is None or limit.max is None or limit.rank(limit.min) <= limit.rank(limit.max)
+    if limit.min is None or limit.max is None:
+        return True
+    return bool(limit.rank(limit.min) <= limit.rank(limit.max))
 
 
 def has_neighbours(limit: Limit, value: Any) -> bool:
-    """Whether another value can be nearer to `value`, or further from it."""
+    """Tell whether another value can be nearer to `value`, or further from it."""
     return type(value) in (int, float) or (bool(limit.scale) and value is not None)
 
 
 def nearest(limit: Limit, value: Any, fallback: Any) -> Any:
-    """The admitted value closest to `value`, or `fallback` where closeness means nothing."""
-    if value is None and limit.scale and limit.allowed is None:
-        value = USUAL_EFFORT
-    meaning = limit.size(value)
+    """Return the admitted value closest to `value`, or `fallback` where closeness means nothing."""
     if limit.allowed is None:
-        if limit.min is not None and meaning < limit.rank(limit.min):
-            return limit.min
-        return limit.max if limit.max is not None and meaning > limit.rank(limit.max) else value
+        return _nearest_in_range(limit, value)
     if not has_neighbours(limit, value):
-        return fallback if fallback in limit.allowed else limit.allowed[0]
+        if fallback in limit.allowed:
+            return fallback
+        return limit.allowed[0]
+    size = limit.size(value)
     choices = sorted(limit.allowed, key=limit.size)
-    if meaning == math.inf:
+    if size == math.inf:
         return choices[-1]
-    return min(choices, key=lambda choice: abs(limit.size(choice) - meaning))
+    return min(choices, key=lambda choice: abs(limit.size(choice) - size))
+
+
+def _nearest_in_range(limit: Limit, value: Any) -> Any:
+    if value is None and limit.scale:
+        value = USUAL_EFFORT
+    size = limit.size(value)
+    if limit.min is not None and size < limit.rank(limit.min):
+        return limit.min
+    if limit.max is not None and size > limit.rank(limit.max):
+        return limit.max
+    return value

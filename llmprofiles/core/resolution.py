@@ -1,41 +1,71 @@
-"""The result of resolving one request. Everything but the config is worked out on demand."""
+"""A resolution is the result for one request. All but its config is worked out on demand."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from functools import partial
 from typing import Any, Generic, NamedTuple, Self, cast
 
 from typing_extensions import TypeVar
 
 from llmprofiles.base.errors import Notice, quote
-from llmprofiles.base.origin import Origin
+from llmprofiles.base.origin import LayerName, Origin
 from llmprofiles.core.fold import Fold, stack_on
-from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import Limit
-from llmprofiles.core.policy import BREAKS_LIMIT, VOIDS_LIMIT, Breach, describe
-from llmprofiles.core.provenance import Limited, Provenance, provenance_to_dict
-from llmprofiles.core.stack import Stack
-from llmprofiles.settings.chain import build_chain
+from llmprofiles.core.policy import Breach, breach_code, describe
+from llmprofiles.settings.chain import (
+    CONDITIONAL_FIELDS,
+    Effect,
+    asks_for_nothing,
+    build_chain,
+    obstacle_to,
+)
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, changed
-from llmprofiles.settings.effects import CONDITIONAL, Effect, asks_for_nothing, obstacle_to
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import FrozenDict, thaw
 from llmprofiles.settings.model_ref import show_model
+from llmprofiles.settings.value_types import FrozenDict, thaw
 
 Config = TypeVar("Config", bound=SamplingConfig, default=SamplingConfig, covariant=True)
 
 
+class Limited(NamedTuple):
+    """It holds a value that was asked for, and the origin of the limit that stopped it."""
+
+    requested: Any
+    origin: Origin
+
+    @property
+    def source(self) -> str:
+        return self.origin.source
+
+
+class Provenance(NamedTuple):
+    """It says where a field's value came from, and what that value displaced."""
+
+    origin: Origin
+    shadowed: tuple[Setting, ...] = ()
+    """Higher layers replaced these values."""
+    limited: Limited | None = None
+
+    @property
+    def layer(self) -> LayerName:
+        return self.origin.layer
+
+    @property
+    def source(self) -> str:
+        return self.origin.source
+
+
 class CallArguments(NamedTuple):
-    """A resolution as the keyword arguments of another tool's call."""
+    """It holds a resolution as the keyword arguments of another tool's call."""
 
     arguments: dict[str, Any]
     notices: tuple[Notice, ...]
-    """What did not carry over."""
+    """They tell what did not carry over."""
 
 
 class Resolution(Generic[Config]):
-    """One validated config, with where each value came from and what did not take effect."""
+    """It holds one validated config, where each value came from, and what did not take effect."""
 
-    # Not `cached_property`, whose lock costs as much as the work that it would save.
+    # These are not `cached_property`, whose lock costs as much as the work that it would save.
     _chain: tuple[str, ...] | None = None
     _notices: tuple[Notice, ...] | None = None
     _provenance: Mapping[str, Provenance] | None = None
@@ -49,11 +79,9 @@ class Resolution(Generic[Config]):
         self._breaches = breaches
 
     @classmethod
-    def of(cls, resolution: "Resolution[Config]") -> Self:
-        """Return the same result as an instance of this class."""
-        copy = cls.__new__(cls)
-        vars(copy).update(vars(resolution))
-        return copy
+    def without_request(cls, fold: Fold) -> Self:
+        """Return what a request that sets nothing gets."""
+        return cls(cast(Config, fold.config), fold, request=Layer(), breaches={})
 
     @property
     def config(self) -> Config:
@@ -69,27 +97,27 @@ class Resolution(Generic[Config]):
 
     @property
     def stack(self) -> Stack:
-        """The operator's layers that apply to it."""
+        """Return the operator's layers that apply to this request."""
         return self._fold.stack
 
     @property
     def case(self) -> Hashable:
-        """Resolutions of one resolver that share it have the same blocks, and so one `base`."""
-        return self._fold.case
+        """Return a key that a resolver's results share if they have the same blocks and `base`."""
+        return self._fold.blocks_key
 
     @property
     def base(self) -> Self:
-        """What the request was put on top of."""
-        return type(self)(cast(Config, self._fold.config), self._fold, Layer(), {})
+        """Return the result that the request was put on top of."""
+        return self.without_request(self._fold)
 
     @property
     def template_arguments(self) -> Mapping[str, Any]:
-        """The request's other variables for the chat template, less those that a limit stopped."""
+        """Return the request's other variables for the chat template that no limit stopped."""
         return self._request.template_arguments
 
     @property
     def limits(self) -> tuple[Limit, ...]:
-        """Every limit that the request was held to."""
+        """Return every limit that the request was held to."""
         return self._fold.policy.limits
 
     @property
@@ -98,125 +126,203 @@ class Resolution(Generic[Config]):
 
     @property
     def asked(self) -> Mapping[str, Setting]:
-        """The request's settings, less those that a limit dropped."""
+        """Return the request's settings, without those that a limit dropped."""
         if not self._breaches:
             return self._request.settings
-        dropped = {field for field, breach in self._breaches.items() if breach.clamped is None}
-        return {f: setting for f, setting in self._request.settings.items() if f not in dropped}
+        settings = dict(self._request.settings)
+        for field, breach in self._breaches.items():
+            if breach.clamped is None:
+                del settings[field]
+        return settings
 
     @property
     def chain(self) -> tuple[str, ...]:
-        """The stages that act, in order, ending in the one that picks."""
+        """Name the stages that act, in order, ending in the one that picks."""
         if self._chain is None:
             self._chain = build_chain(self._config)
         return self._chain
 
     @property
     def provenance(self) -> Mapping[str, Provenance]:
-        """The origin of every sampling and runtime field."""
+        """Return the origin of every sampling and runtime field."""
         if self._provenance is None:
-            self._provenance = FrozenDict(self._trace())
+            self._provenance = self._build_provenance()
         return self._provenance
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        """Everything that was set and does not happen as it was asked for."""
+        """Tell of everything that was set and does not happen as it was asked for."""
         if self._notices is None:
-            found = [*self._fold.notices, *self._request.notices]
+            notices = [*self._fold.notices, *self._request.notices]
             if self._breaches or self._fold.breaches:
-                found += self._limit_notices()
-            self._add_idle_notices(found)
-            self._notices = tuple(found)
+                notices += self._limit_notices()
+            notices += self._no_effect_notices()
+            if self._config.ignore_eos:
+                notices += self._endless_grammar_notices()
+            self._notices = tuple(notices)
         return self._notices
 
-    def with_seed(self, seed: int) -> "Resolution[Config]":
-        """As if the request, which set a seed that no limit binds, had set this one."""
-        request = self._request
-        settings = {**request.settings, "seed": Setting(seed, request.settings["seed"].origin)}
+    def with_seed(self, seed: int) -> Self:
+        """Return the result as if the request, whose seed no limit binds, had set this one."""
+        settings = dict(self._request.settings)
+        settings["seed"] = Setting(seed, settings["seed"].origin)
         config = changed(self._config, {"seed": seed})
-        return Resolution(config, self._fold, Layer(settings, *request[1:]), self._breaches)
+        request = self._request._replace(settings=settings)
+        return type(self)(config, self._fold, request, self._breaches)
 
     def effect(self, field: str) -> Effect:
-        """Whether `field` acts, and if something keeps it from acting, what."""
-        if (spec := self.fields.sampling.get(field)) is None:
-            return Effect(True)
-        if found := obstacle_to(field, spec, self._config, self.runtime, self.chain):
-            return Effect(False, found.reason)
-        return Effect(not asks_for_nothing(field, spec, self._config))
+        """Tell whether `field` acts, and if something keeps it from acting, what."""
+        spec = self.fields.sampling.get(field)
+        if spec is None:
+            return Effect(acts=True)
+        obstacle = obstacle_to(field, spec, self._config, self.runtime, self.chain)
+        if obstacle:
+            return Effect(acts=False, reason=obstacle.reason)
+        return Effect(acts=not asks_for_nothing(field, spec, self._config))
 
     def value(self, field: str) -> Any:
-        """The value of a sampling or runtime field."""
-        return getattr(self.runtime if field in self.fields.runtime else self._config, field)
+        """Return the value of a sampling or runtime field."""
+        if field in self.fields.runtime:
+            return getattr(self.runtime, field)
+        return getattr(self._config, field)
 
     def origin(self, field: str) -> Origin:
-        """Where one field was set, without the cost of `provenance`."""
-        return (self.asked.get(field) or self._fold.history[field][0]).origin
+        """Return where one field was set, without the cost of `provenance`."""
+        setting = self.asked.get(field) or self._fold.history[field][0]
+        return setting.origin
 
     def shown(self, field: str, *, folders: bool = True) -> Any:
-        """A value as output holds it: plain JSON, and a model's address without credentials."""
-        return self._show(field, folders, self.value(field))
+        """Return a value as output holds it: plain JSON, and a model's URL without secrets."""
+        return _shown_value(field, self.value(field), folders)
 
     def to_dict(self, *, folders: bool = True) -> dict[str, Any]:
-        """What `llmprof resolve --format json` prints. Replies to clients leave `folders` out."""
+        """Return what `llmprof resolve --format json` prints. Clients get no `folders`."""
         return {
-            "sampling": {name: thaw(value) for name, value in self._config},
-            "runtime": {name: self.shown(name, folders=folders) for name in self.fields.runtime},
+            "sampling": {field: thaw(value) for field, value in self._config},
+            "runtime": {field: self.shown(field, folders=folders) for field in self.fields.runtime},
             "provenance": {
-                field: provenance_to_dict(found, partial(self._show, field, folders), folders)
-                for field, found in self.provenance.items()
+                field: _provenance_json(field, provenance, folders)
+                for field, provenance in self.provenance.items()
             },
             "chain": list(self.chain),
             "notices": [notice.to_dict() for notice in self.notices],
         }
 
     def __repr__(self) -> str:
-        set_here = (f for f in self.fields.sampling if self.provenance[f].layer != "default")
-        return f"Resolution({', '.join(f'{f}={quote(self.value(f))}' for f in set_here)})"
-
-    def _show(self, field: str, folders: bool, value: Any) -> Any:
-        return show_model(value, folders) if field == "model" else thaw(value)
+        settings = []
+        for field in self.fields.sampling:
+            if self.provenance[field].layer != "default":
+                settings.append(f"{field}={quote(self.value(field))}")
+        return f"Resolution({', '.join(settings)})"
 
     def _breaches_in_force(self) -> dict[str, Breach]:
+        """Return the request's breaches, and the operator's whose field the request left alone."""
         asked = self.asked
-        clamped_defaults = {f: b for f, b in self._fold.breaches.items() if f not in asked}
-        return clamped_defaults | dict(self._breaches)
+        breaches = {
+            field: breach for field, breach in self._fold.breaches.items() if field not in asked
+        }
+        breaches.update(self._breaches)
+        return breaches
 
-    def _trace(self) -> Iterator[tuple[str, Provenance]]:
+    def _build_provenance(self) -> FrozenDict:
         breaches = self._breaches_in_force()
-        for field, (winner, *shadowed) in stack_on(self._fold.history, self.asked).items():
-            breach = breaches.get(field)
-            limited = Limited(breach.requested.value, breach.limit.origin) if breach else None
-            yield field, Provenance(winner.origin, tuple(shadowed), limited)
+        provenance = {}
+        for field, settings in stack_on(self._fold.history, self.asked).items():
+            limited = None
+            if field in breaches:
+                breach = breaches[field]
+                limited = Limited(requested=breach.requested.value, origin=breach.limit.origin)
+            provenance[field] = Provenance(
+                origin=settings[0].origin, shadowed=settings[1:], limited=limited
+            )
+        return FrozenDict(provenance)
 
     def _limit_notices(self) -> Iterator[Notice]:
         for field, breach in self._breaches_in_force().items():
-            if (origin := breach.requested.origin).layer != "default":
-                lead = _named(field, *breach.requested)
-                clash = describe(field, breach, breach.limit.origin.short)
-                message = f"{lead} {clash}, so {quote(self.value(field))} is used"
-                code = BREAKS_LIMIT if breach.limit.field == field else VOIDS_LIMIT
-                yield Notice("limited", field, message, origin, code=code)
-
-    def _add_idle_notices(self, found: list[Notice]) -> None:
-        config, fields, stages = self._config, self.fields, self.chain
-        for field, (_, origin) in {**self._fold.may_idle, **self.asked}.items():
-            spec = fields.specs[field]
-            if field not in CONDITIONAL and (spec.stage is None or spec.stage in stages):
+            origin = breach.requested.origin
+            if origin.layer == "default":
                 continue
-            value = getattr(config, field)
+            subject = _setting_text(field, breach.requested.value, origin)
+            fault = describe(field, breach, breach.limit.origin.short)
+            yield Notice(
+                kind="limited",
+                field=field,
+                message=f"{subject} {fault}, so {quote(self.value(field))} is used",
+                origin=origin,
+                code=breach_code(field, breach),
+            )
+
+    def _no_effect_notices(self) -> list[Notice]:
+        fields = self._fold.stack.fields
+        chain = self.chain
+        notices = []
+        for field, setting in {**self._fold.chosen, **self.asked}.items():
+            spec = fields.specs[field]
+            if field not in CONDITIONAL_FIELDS and (spec.stage is None or spec.stage in chain):
+                continue
+            value = getattr(self._config, field)
+            origin = setting.origin
             # Forms send every box. An untouched one that only tunes a stage asks for nothing.
             if spec.off is None and origin.layer == "request" and value == fields.defaults[field]:
                 continue
-            if obstacle := obstacle_to(field, spec, config, self._fold.runtime, stages):
-                found.append(obstacle.notice(field, _named(field, value, origin), origin))
-        if config.ignore_eos and (config.grammar is not None or config.json_schema is not None):
-            origin = self.origin("ignore_eos")
-            lead = f"ignore_eos ({origin.short}) leaves a grammar no way to end"
-            found.append(
-                Notice("conflict", "ignore_eos", f"{lead}, so engines refuse the pair", origin)
-            )
+            obstacle = obstacle_to(field, spec, self._config, self._fold.runtime, chain)
+            if obstacle:
+                notices.append(obstacle.notice(field, _setting_text(field, value, origin), origin))
+        return notices
+
+    def _endless_grammar_notices(self) -> Iterator[Notice]:
+        if self._config.grammar is None and self._config.json_schema is None:
+            return
+        origin = self.origin("ignore_eos")
+        yield Notice(
+            kind="conflict",
+            field="ignore_eos",
+            message=(
+                f"ignore_eos ({origin.short}) leaves a grammar no way to end, "
+                "so engines refuse the pair"
+            ),
+            origin=origin,
+            code="grammar_cannot_end",
+        )
 
 
-def _named(field: str, value: Any, origin: Origin) -> str:
-    """`top_k 10 (--top-k)`, without the place if it only repeats the name."""
-    return f"{field} {quote(value)}" + ("" if origin.short == field else f" ({origin.short})")
+def shown_source(origin: Origin, folders: bool) -> str:
+    """Return an origin's source as output shows it, with or without its folders."""
+    if folders:
+        return origin.source
+    return origin.short
+
+
+def _shown_value(field: str, value: Any, folders: bool) -> Any:
+    if field == "model":
+        return show_model(value, folders)
+    return thaw(value)
+
+
+def _provenance_json(field: str, provenance: Provenance, folders: bool) -> dict[str, Any]:
+    shadowed = [
+        {
+            "layer": setting.origin.layer,
+            "source": shown_source(setting.origin, folders),
+            "value": _shown_value(field, setting.value, folders),
+        }
+        for setting in provenance.shadowed
+    ]
+    json: dict[str, Any] = {
+        "layer": provenance.origin.layer,
+        "source": shown_source(provenance.origin, folders),
+        "shadowed": shadowed,
+    }
+    if provenance.limited:
+        json["limited"] = {
+            "requested": thaw(provenance.limited.requested),
+            "source": shown_source(provenance.limited.origin, folders),
+        }
+    return json
+
+
+def _setting_text(field: str, value: Any, origin: Origin) -> str:
+    """Spell a setting as `top_k 10 (--top-k)`, without the place if that only repeats the name."""
+    if origin.short == field:
+        return f"{field} {quote(value)}"
+    return f"{field} {quote(value)} ({origin.short})"

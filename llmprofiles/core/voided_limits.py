@@ -1,4 +1,4 @@
-"""The ways in which a request could undo a limit through another field, and a guard for each.
+"""A request could undo a limit through another field. There is a guard for each such way.
 
 A guard compares the config that a request asks for with the operator's own. So the operator's
 values always pass, and a further limit can only add guards.
@@ -13,9 +13,9 @@ from typing import Any
 
 from llmprofiles.core.limits import Limit
 from llmprofiles.settings import chain, thinking
+from llmprofiles.settings.chain import STAGES, Stage
 from llmprofiles.settings.config import SamplingConfig, changed
 from llmprofiles.settings.fields import OTHER_IN_SLOT, fields_of
-from llmprofiles.settings.stages import STAGES, Stage
 
 MILD_BIAS = 10
 """A logit bias above this forces its token nearly always."""
@@ -26,64 +26,82 @@ _CUTS = tuple(name for name, spec in _SPECS.items() if spec.group == "truncation
 _ROUNDING = 1e-9  # 0.7 + 0.1 must fit under 0.8.
 
 SUSPECTS = tuple(_SPECS)
-"""The fields to ask `voided` about. A host's own fields never void a limit."""
+"""These are the fields to ask `voided` about. A host's own fields never void a limit."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Guard:
+    """A guard tests for one way round a limit."""
+
+    fields: tuple[str, ...]
+    """These fields can take this way. Of several, the earlier is dropped first."""
+    trips: Callable[[SamplingConfig], bool]
+    """It tells whether a request's config takes this way."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Guard:
-    """A test for one way round a limit."""
+class Voiding:
+    """A request's value of `field` would void these limits."""
 
-    fields: tuple[str, ...]
-    """The fields that can take this way. Of several, the earlier is dropped first."""
-    trips: Callable[[SamplingConfig], bool]
-    """Whether a request's config takes this way."""
+    field: str
+    limits: list[Limit]
 
 
 class Guards:
-    """All that a request may not do to the operator's config under some limits."""
+    """They know all that a request may not do to the operator's config under some limits."""
 
     def __init__(self, limits: Sequence[Limit], base: SamplingConfig) -> None:
         self.base = base
         self._limits = limits
-        self._guards = [(guard, limit) for limit in limits for guard in _guards_of(limit, base)]
+        self._limit_of: dict[Guard, Limit] = {}
+        for limit in limits:
+            for guard in _guards_of(limit, base):
+                self._limit_of[guard] = limit
         # A stage that `samplers` or `mirostat` hides may run again once they are dropped.
-        self._guards.sort(key=lambda pair: pair[0].fields[0] not in _ROUTING)
-        self._places: dict[str, list[int]] = {}
-        for place, (guard, _) in enumerate(self._guards):
+        self._guards = sorted(self._limit_of, key=lambda guard: guard.fields[0] not in _ROUTING)
+        self._numbers_watching: dict[str, list[int]] = {}
+        for number, guard in enumerate(self._guards):
             for field in guard.fields:
-                self._places.setdefault(field, []).append(place)
+                self._numbers_watching.setdefault(field, []).append(number)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Guards, (self._limits, self.base)  # Stages hold lambdas, which cannot be pickled.
 
-    def first_voiding(self, changes: dict[str, Any]) -> tuple[str, list[Limit]] | None:
+    def first_voiding(self, changes: dict[str, Any]) -> Voiding | None:
         """Find one of a request's changes that must be dropped, and the limits that it voids.
 
         Dropping it can clear or expose another, so ask again until there is none.
         """
-        places = {place for field in changes for place in self._places.get(field, ())}
-        if not places:
+        numbers: set[int] = set()
+        for field in changes:
+            if field in self._numbers_watching:
+                numbers.update(self._numbers_watching[field])
+        if not numbers:
             return None
         asked = changed(self.base, changes)
-        for place in sorted(places):
-            guard, _ = self._guards[place]
-            if guard.trips(asked) and (field := self._to_blame(guard, asked)):
-                return field, self.voided_by(field, asked)
+        for number in sorted(numbers):
+            guard = self._guards[number]
+            if not guard.trips(asked):
+                continue
+            culprit = self._field_to_blame(guard, asked)
+            if culprit:
+                return Voiding(field=culprit, limits=self.voided_by(culprit, asked))
         return None
 
     def voided_by(self, field: str, asked: SamplingConfig) -> list[Limit]:
         """List the limits that the value of `field` in `asked` helps to void."""
-        if getattr(asked, field) == getattr(self.base, field):
+        if not _differs(field, self.base, asked):
             return []
-        watching = (self._guards[place] for place in self._places.get(field, ()))
-        return list(dict.fromkeys(limit for guard, limit in watching if guard.trips(asked)))
+        guards = [self._guards[number] for number in self._numbers_watching.get(field, ())]
+        limits = [self._limit_of[guard] for guard in guards if guard.trips(asked)]
+        return list(dict.fromkeys(limits))
 
-    def _to_blame(self, guard: Guard, asked: SamplingConfig) -> str | None:
+    def _field_to_blame(self, guard: Guard, asked: SamplingConfig) -> str | None:
         """Pick one of the guard's fields that changed, if possible one whose loss is enough."""
-        differing = [f for f in guard.fields if getattr(asked, f) != getattr(self.base, f)]
+        differing = [field for field in guard.fields if _differs(field, self.base, asked)]
         for field in differing:
-            without = changed(asked, {field: getattr(self.base, field)})
-            if not guard.trips(without):
+            without_it = changed(asked, {field: getattr(self.base, field)})
+            if not guard.trips(without_it):
                 return field
         return next(iter(differing), None)
 
@@ -98,13 +116,13 @@ def voided(
 
 
 def overreaches(limit: Limit, temperature: float, reach: float) -> bool:
-    """Whether a temperature that moves by up to `reach` can pass the bounds of its `limit`."""
+    """Tell whether a temperature that moves by up to `reach` can pass the bounds of its `limit`."""
     if limit.min is not None and max(temperature - reach, 0) < limit.min - _ROUNDING:
         return True
     return limit.max is not None and temperature + reach > limit.max + _ROUNDING
 
 
-# Which guards a limit needs. The manual's table has a row for each of these.
+# These functions say which guards a limit needs. The manual's table has a row for each of these.
 
 
 def _guards_of(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
@@ -167,9 +185,11 @@ def _kept_on_guards(stage: Stage, base: SamplingConfig) -> Iterator[Guard]:
     if stage.window or stage.name == "xtc":
         # These steer between tokens, so the stages before them must leave some.
         earlier = _ahead_of(stage, base.samplers)
-        yield from (_mild(field, base) for field in _CUTS if _SPECS[field].stage in earlier)
+        for field in _CUTS:
+            if _SPECS[field].stage in earlier:
+                yield _mild(field, base)
         if "temperature" in earlier:
-            yield Guard(fields=("temperature",), trips=_is_frozen)
+            yield Guard(fields=("temperature",), trips=_has_zero_temperature)
 
 
 def _temperature_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
@@ -194,7 +214,8 @@ def _temperature_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
 
 def _floor_guards(base: SamplingConfig) -> Iterator[Guard]:
     """Guard a temperature that must stay above 0 against the other ways to one token."""
-    yield from (_mild(field, base) for field in _CUTS)
+    for field in _CUTS:
+        yield _mild(field, base)
     if base.min_keep > 1:
         yield _no_weaker("min_keep", base.min_keep)
     # A cut is mild only in its place: after others, or after a low temperature, it takes more.
@@ -206,7 +227,7 @@ def _floor_guards(base: SamplingConfig) -> Iterator[Guard]:
 
 
 def _no_more_xtc(base: SamplingConfig) -> Iterator[Guard]:
-    """XTC rolls its own dice, so it is random at any temperature."""
+    """Guard a low temperature against XTC, which rolls its own dice at any temperature."""
     xtc = STAGES["xtc"]
     for field in _fields_of(xtc):
         yield _no_stronger(field, getattr(base, field))
@@ -225,7 +246,7 @@ def _thinking_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
 
 
 def _needs_a_thought(limit: Limit, base: SamplingConfig) -> bool:
-    """Whether a limit on a thinking field holds the model to some thinking."""
+    """Tell whether a limit on a thinking field holds the model to some thinking."""
     if base.reasoning == "off" or base.reasoning_budget == 0:
         return False
     if limit.field == "reasoning":
@@ -242,7 +263,7 @@ def _has_ceiling(limit: Limit) -> bool:
 
 
 def _highest(limit: Limit, base: SamplingConfig) -> float:
-    """Give the highest value that the limit on a plain number admits."""
+    """Return the highest value that the limit on a plain number admits."""
     bounds = [math.inf]
     if limit.locked:
         bounds.append(getattr(base, limit.field))
@@ -261,7 +282,7 @@ def _ahead_of(stage: Stage, samplers: tuple[str, ...]) -> tuple[str, ...]:
     return samplers[: samplers.index(stage.name)]
 
 
-# Guards that several limits share.
+# Several limits share these guards.
 
 
 def _unchanged(field: str, base: SamplingConfig) -> Guard:
@@ -279,7 +300,7 @@ def _no_weaker(field: str, bound: Any) -> Guard:
 
 
 def _mild(field: str, base: SamplingConfig) -> Guard:
-    """A request may go as far as the field's mild value, or as far as the operator did."""
+    """Let a request go as far as the field's mild value, or as far as the operator did."""
     spec = _SPECS[field]
     return _no_stronger(field, max(spec.mild, getattr(base, field), key=spec.strength))
 
@@ -304,7 +325,7 @@ def _no_bias_against_control_tokens(base: SamplingConfig) -> Guard:
     return Guard(fields=("logit_bias",), trips=partial(_may_lower_a_control_token, base))
 
 
-# What guards test. The last argument of each is the config that a request asks for.
+# Guards test these. The last argument of each is the config that a request asks for.
 
 
 def _differs(field: str, base: SamplingConfig, asked: SamplingConfig) -> bool:
@@ -327,7 +348,7 @@ def _is_weaker(field: str, strength: float, asked: SamplingConfig) -> bool:
     return _SPECS[field].strength(getattr(asked, field)) < strength
 
 
-def _is_frozen(asked: SamplingConfig) -> bool:
+def _has_zero_temperature(asked: SamplingConfig) -> bool:
     return asked.temperature == 0
 
 
@@ -360,7 +381,7 @@ def _retunes(stage: Stage, base: SamplingConfig, asked: SamplingConfig) -> bool:
 
 
 def _reorders(base: SamplingConfig, asked: SamplingConfig) -> bool:
-    """Whether the listed stages that run are not among the operator's, in the same order."""
+    """Tell whether the listed stages that run are not among the operator's, in the same order."""
     if asked.mirostat:
         return False
     running = [name for name in asked.samplers if STAGES[name].is_on(asked)]
@@ -368,8 +389,9 @@ def _reorders(base: SamplingConfig, asked: SamplingConfig) -> bool:
 
 
 def _overtakes(stage: Stage, base: SamplingConfig, asked: SamplingConfig) -> bool:
-    """Whether a stage that the operator does not list before `stage` now runs before it."""
-    running = tuple(each.name for each in chain.reached(asked) if each.name in asked.samplers)
+    """Tell whether a stage that the operator does not list before `stage` now runs before it."""
+    reached = [other.name for other in chain.reached(asked)]
+    running = tuple(name for name in reached if name in asked.samplers)
     if stage.name not in running:
         return False
     return not set(_ahead_of(stage, running)).issubset(_ahead_of(stage, base.samplers))
@@ -388,14 +410,17 @@ def _adds_breakers(base: SamplingConfig, asked: SamplingConfig) -> bool:
 
 
 def _added_biases(base: SamplingConfig, asked: SamplingConfig) -> Iterator[tuple[int | str, float]]:
-    """Give the request's own biases, with a ban as minus infinity."""
+    """Return the request's own biases, with a ban as minus infinity."""
     added = Counter(_with_bans(asked)) - Counter(_with_bans(base))
     return added.elements()
 
 
 def _with_bans(config: SamplingConfig) -> Iterator[tuple[int | str, float]]:
     for token, bias in config.logit_bias:
-        yield token, -math.inf if bias is False else bias
+        if bias is False:
+            yield token, -math.inf
+        else:
+            yield token, bias
 
 
 def _forces_tokens(base: SamplingConfig, asked: SamplingConfig) -> bool:
@@ -404,6 +429,9 @@ def _forces_tokens(base: SamplingConfig, asked: SamplingConfig) -> bool:
 
 
 def _may_lower_a_control_token(base: SamplingConfig, asked: SamplingConfig) -> bool:
-    """The vocabulary is not known here, so only plain words are sure to be no control token."""
+    """Tell whether the request lowers any token but a plain word.
+
+    The vocabulary is not known here, so only plain words are sure to be no control token.
+    """
     lowered = (token for token, bias in _added_biases(base, asked) if bias < 0)
     return any(isinstance(token, int) or not token.replace(" ", "").isalnum() for token in lowered)

@@ -1,1 +1,1 @@
-"""What a field is: the configs, their table, value types, stages and effects."""
+"""This folder says what a field is: the configs, their table, value types, and the chain."""

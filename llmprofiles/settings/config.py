@@ -1,4 +1,4 @@
-"""The fields. Flags, variables, schemas, forms and the reference all derive from this file."""
+"""The fields are declared here. Flags, variables, schemas, forms and docs derive from them."""
 
 import math
 import os
@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, model_validator
 from llmprofiles.base.variables import CachePlace
 from llmprofiles.settings import value_types as types
 from llmprofiles.settings.spec import Spec
-from llmprofiles.settings.stages import DEFAULT_ORDER
 from llmprofiles.settings.thinking import EFFORTS
-from llmprofiles.settings.value_types import INTEGER, NUMBER, SWITCH, TEXT
+from llmprofiles.settings.value_types import DEFAULT_ORDER, INTEGER, NUMBER, SWITCH, TEXT
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 MOST_PROBS = 1000
@@ -23,16 +22,18 @@ _FROZEN = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_na
 
 
 def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
     try:  # A container sees all of its host's cores, but may only use its quota.
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, math.ceil(int(quota) / int(period)))
     except (OSError, ValueError):
-        return cores or 1
-    return min(cores or 1, math.ceil(quota / period))
+        return cores
 
 
 class SamplingConfig(BaseModel):
-    """How tokens are picked. A request may set any of these, within the operator's limits."""
+    """These fields say how tokens are picked. A request may set any, within the limits."""
 
     model_config = _FROZEN
 
@@ -242,7 +243,7 @@ class SamplingConfig(BaseModel):
     @model_validator(mode="after")
     def _one_constraint(self) -> Self:
         if self.grammar is not None and self.json_schema is not None:
-            raise ValueError("grammar and json_schema fill one slot; set only one of them")
+            raise ValueError("grammar and json_schema cannot both be set; set only one of them")
         return self
 
 
@@ -250,7 +251,10 @@ _Config = TypeVar("_Config", bound=SamplingConfig)
 
 
 def changed(config: _Config, values: dict[str, Any]) -> _Config:
-    """`model_copy(update=values)`, made as unpickling makes one, in half the time."""
+    """Return a copy of `config` with other values, which must be validated already.
+
+    It is built as unpickling builds one, which takes half the time of `model_copy`.
+    """
     copy = object.__new__(type(config))
     state = {
         "__dict__": vars(config) | values,
@@ -263,7 +267,7 @@ def changed(config: _Config, values: dict[str, Any]) -> _Config:
 
 
 class RuntimeConfig(BaseModel):
-    """Which model runs, and on what. No request can set these."""
+    """These fields say which model runs, and on what. No request can set them."""
 
     model_config = _FROZEN
 
@@ -306,16 +310,17 @@ class RuntimeConfig(BaseModel):
 
     @property
     def cache(self) -> CachePlace:
-        """Where `model` is kept. It is no field, as it belongs to the machine and not the run."""
+        """Return where `model` is kept. It is no field, as it belongs to the machine."""
         return self._cache
 
 
 def runtime_of(values: dict[str, Any], cache: CachePlace) -> RuntimeConfig:
-    """From values that are validated already."""
+    """Build a runtime config from values that are validated already."""
     runtime = RuntimeConfig.model_construct(**values)
     runtime._cache = cache  # noqa: SLF001
     return runtime
 
 
+# pydantic shows a field's description, which here is its spec's help.
 for _field in (*SamplingConfig.model_fields.values(), *RuntimeConfig.model_fields.values()):
     _field.description = _field.metadata[0].help

@@ -1,38 +1,53 @@
-"""The field table: all that follows from a config class, worked out once for that class."""
+"""The field table holds all that follows from a config class, worked out once for that class.
 
+The class may be a host's subclass of `SamplingConfig`, whose fields are read off pydantic's own.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import pydantic
 from pydantic.fields import FieldInfo
 
 from llmprofiles.base.errors import ConfigError, Problem, closest, quote
-from llmprofiles.settings import thinking
+from llmprofiles.settings import scalars, thinking, value_types
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig
 from llmprofiles.settings.foreign_names import FOREIGN_SAMPLERS, FOREIGN_SPELLINGS, NESTS
-from llmprofiles.settings.scalars import Invalid
+from llmprofiles.settings.scalars import Invalid, words
 from llmprofiles.settings.spec import Spec
-from llmprofiles.settings.value_types import SWITCH
+from llmprofiles.settings.value_types import SWITCH, FrozenList, ValueType
 
 FIXED_AT_LOAD = ("model", "n_ctx", "n_threads", "n_gpu_layers", "n_batch")
-"""The runtime fields that cannot change once a model is loaded."""
+"""These runtime fields cannot change once a model is loaded."""
 
 PROFILE_KEYS = ("version", "description", "extends", "limits", "when", "notice_unknown_model")
-"""What a profile holds besides fields."""
+"""A profile may hold these keys besides fields."""
 
 CONTROLS = (
-    *("profile", "path", "on_limit", "cache", "api_key", "upstream_key"),
-    *("limit", "lock", "env_file", "no_model_defaults"),
+    "profile",
+    "path",
+    "on_limit",
+    "cache",
+    "api_key",
+    "upstream_key",
+    "limit",
+    "lock",
+    "env_file",
+    "no_model_defaults",
 )
-"""Variables that steer llmprofiles itself, and are not fields."""
-
-_RESERVED = (
-    *(*PROFILE_KEYS, *CONTROLS, "help", "messages", "prompt"),
-    *("stream", "tools", "functions", "user", "n", "response_format", "logprobs", "top_logprobs"),
-    *NESTS,
-    *thinking.KEYS,
-)
+"""These variables steer llmprofiles itself, and are not fields."""
 
 OTHER_IN_SLOT = {"grammar": "json_schema", "json_schema": "grammar"}
+"""Only one field of each pair can be in force, so setting it unsets the other."""
+
+_REQUEST_KEYS = words("""
+    functions logprobs messages n prompt response_format stream tools top_logprobs user
+""")
+_RESERVED_NAMES = {"help", *PROFILE_KEYS, *CONTROLS, *_REQUEST_KEYS, *NESTS, *thinking.KEYS}
 
 
 def flag_of(name: str) -> str:
@@ -40,120 +55,339 @@ def flag_of(name: str) -> str:
 
 
 class FieldTable:
-    """Get one from `fields_of`. A resolver holds its own, and hands it to whatever reads input."""
+    """A resolver holds one table, from `fields_of`, and hands it to whatever reads input."""
 
     def __init__(self, config: type[SamplingConfig]) -> None:
         self.config = config
-        self.sampling, self.runtime = _specs(SamplingConfig), _specs(RuntimeConfig)
-        self.built_in_defaults: dict[str, Any] = dict(SamplingConfig.model_construct())
-        """The defaults as they are without a host's changes. Other tools know only these."""
-        self.built_in_defaults |= dict(RuntimeConfig.model_construct())
+        self.sampling = _specs_of(SamplingConfig)
+        self.runtime = _specs_of(RuntimeConfig)
+        self.built_in_defaults: dict[str, Any] = {
+            **dict(SamplingConfig.model_construct()),
+            **dict(RuntimeConfig.model_construct()),
+        }
+        """These are the defaults without a host's changes. Other tools know only these."""
         self.defaults = dict(self.built_in_defaults)
         self.added = tuple(name for name in config.model_fields if name not in self.sampling)
-        """A host's own fields."""
+        """These are a host's own fields."""
         if config is not SamplingConfig:
             self._read_subclass()
         self.host_defaults = frozenset(
-            f
-            for f in self.sampling
-            if f in self.added or self.defaults[f] != self.built_in_defaults[f]
+            name
+            for name in self.sampling
+            if name in self.added or self.defaults[name] != self.built_in_defaults[name]
         )
-        """The fields whose default is the host's."""
-        self.specs = specs = self.sampling | self.runtime
-        self.spellings = {key: name for name, s in specs.items() for key in (name, *s.aliases)}
-        """Each name and alias, in order of precedence, with its field."""
-        self.file_keys = {f"{name}_file": name for name, spec in specs.items() if spec.from_file}
-        """Keys such as `grammar_file`, with the field that the file fills."""
-        self.flags = (
-            {flag_of(spelt): name for spelt, name in self.spellings.items()}
-            | {flag: name for name, spec in specs.items() for flag in spec.flags}
-            | {flag_of(key): key for key in self.file_keys}
-        )
-        """Each flag with its field or file key."""
-        self.negations = {flag_of(f"no_{n}"): n for n, s in specs.items() if s.type is SWITCH}
+        """These fields have their default from the host."""
+        self.specs = self.sampling | self.runtime
+        self.spellings: dict[str, str] = {}
+        """It maps each name and alias, in order of precedence, to its field."""
+        self.file_keys: dict[str, str] = {}
+        """It maps each key such as `grammar_file` to the field that the file fills."""
+        self.negations: dict[str, str] = {}
+        """It maps each flag such as `--no-ignore-eos` to the switch that it turns off."""
+        for name, spec in self.specs.items():
+            for spelling in (name, *spec.aliases):
+                self.spellings[spelling] = name
+            if spec.from_file:
+                self.file_keys[f"{name}_file"] = name
+            if spec.type is SWITCH:
+                self.negations[flag_of(f"no_{name}")] = name
+        self.flags = self._all_flags()
+        """It maps each flag to its field or its file key."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return fields_of, (self.config,)
 
     def validate(self, name: str, value: Any) -> Any:
-        """`value` as the field `name` holds it. Raises `Invalid`."""
+        """Return `value` as the field `name` holds it. Raises `Invalid`."""
         try:
             return self.specs[name].validate(value)
         except Invalid as error:
-            if error.hint is None and self.specs[name].numeric and self.defaults[name] is not None:
-                error.hint = f"the default is {quote(self.defaults[name])}"
+            default = self.defaults[name]
+            if error.hint is None and self.specs[name].numeric and default is not None:
+                error.hint = f"the default is {quote(default)}"
             raise
 
     def is_off(self, name: str, value: Any) -> bool:
         return self.specs[name].is_off(value)
 
     def off_value(self, name: str) -> Any:
-        """The value that turns the field `name` off, in the field's own type."""
-        return type(self.built_in_defaults[name])(self.specs[name].off)
+        """Return the value that turns the field `name` off, in the field's own type."""
+        field_type = type(self.built_in_defaults[name])
+        return field_type(self.specs[name].off)
 
-    def suggest(self, key: str, *also: str) -> str | None:
-        """What to say to someone who wrote `key`, which is no field."""
+    def is_key(self, key: str) -> bool:
+        """Tell whether `key` sets a field: by its name, by an alias, or from a file."""
+        return key in self.spellings or key in self.file_keys
+
+    def suggest(self, key: str, *other_keys: str) -> str | None:
+        """Return a hint for someone who wrote `key`, which is no field."""
         if key in FOREIGN_SAMPLERS:
             return "that is another engine's sampler, which llama.cpp lacks"
-        known = [*self.spellings, *self.file_keys, *also]
+        known = [*self.spellings, *self.file_keys, *other_keys]
         match = FOREIGN_SPELLINGS.get(key) or closest(key, known)
-        return f"did you mean {quote(match)}?" if match else None
+        if not match:
+            return None
+        return f"did you mean {quote(match)}?"
 
     @property
     def where_listed(self) -> str:
+        """Return a hint that says where to look up the fields."""
         if self.added:
             return f"the application's own fields are {', '.join(self.added)}"
         return "`llmprof resolve --all` lists the fields"
 
-    def _read_subclass(self) -> None:
-        from llmprofiles.settings.host_fields import validator_names
+    def _all_flags(self) -> dict[str, str]:
+        flags = {flag_of(spelling): name for spelling, name in self.spellings.items()}
+        for name, spec in self.specs.items():
+            for flag in spec.flags:
+                flags[flag] = name
+        for key in self.file_keys:
+            flags[flag_of(key)] = key
+        return flags
 
-        owner, faults = self.config.__name__, {}
-        taken = {*_table(SamplingConfig).spellings, *_table(SamplingConfig).file_keys, *_RESERVED}
+    def _read_subclass(self) -> None:
+        built_in = fields_of(SamplingConfig)
+        taken_names = {*built_in.spellings, *built_in.file_keys, *_RESERVED_NAMES}
+        errors = {}
         for name, field in self.config.model_fields.items():
             try:
-                self._read_field(name, field, taken)
+                self._read_field(name, field, taken_names)
             except Invalid as error:
-                faults[name] = error
-        hint = "put it on its field, as in Annotated[float, AfterValidator(check)]"
-        never_runs = Invalid("is a validator method, which no layer would run", hint)
-        faults |= dict.fromkeys(validator_names(self.config), never_runs)
-        if faults:
-            raise ConfigError(
-                *(Problem(f"{owner}.{f} {e.reason}", None, f, e.hint) for f, e in faults.items())
+                errors[name] = error
+        for name in _validator_methods(self.config):
+            errors[name] = Invalid(
+                "is a validator method, which no layer would run",
+                "put it on its field, as in Annotated[float, AfterValidator(check)]",
+                code="validator_method",
             )
+        problems = []
+        for name, invalid in errors.items():
+            message = f"{self.config.__name__}.{name} {invalid.reason}"
+            problem = Problem(message=message, field=name, hint=invalid.hint, code=invalid.code)
+            problems.append(problem)
+        if problems:
+            raise ConfigError(*problems)
 
-    def _read_field(self, name: str, field: FieldInfo, taken: set[str]) -> None:
-        from llmprofiles.settings.host_fields import added_spec, changed_spec
-
-        if ours := self.sampling.get(name):
-            spec = changed_spec(ours, SamplingConfig.model_fields[name], field)
-            keys = set(spec.aliases).difference(ours.aliases, [name])
+    def _read_field(self, name: str, field: FieldInfo, taken_names: set[str]) -> None:
+        built_in = self.sampling.get(name)
+        if built_in:
+            spec = _changed_spec(built_in, SamplingConfig.model_fields[name], field)
+            new_names = set(spec.aliases) - {name, *built_in.aliases}
         else:
-            spec = added_spec(name, field)
-            keys = {name, *spec.aliases}
-        if clash := keys & taken:
-            raise Invalid(f"takes the name {min(clash)}, which is in use", "rename it")
-        taken |= keys
-        if field.is_required():
-            raise Invalid("has no default", "give it one, as a request may leave it out")
-        default = field.get_default(call_default_factory=True, validated_data=self.defaults)
-        try:
-            default = None if default is None and spec.optional else spec.validate(default)
-        except Invalid as error:
-            raise Invalid(f"has a default that {error.reason}", error.hint) from None
-        self.sampling[name], self.defaults[name] = spec, default
+            spec = _added_spec(name, field)
+            new_names = {name, *spec.aliases}
+        clashes = new_names & taken_names
+        if clashes:
+            reason = f"takes the name {min(clashes)}, which is in use"
+            raise Invalid(reason, "rename it", code="field_name_taken")
+        taken_names.update(new_names)
+        default = self._read_default(field, spec)
+        self.sampling[name] = spec
+        self.defaults[name] = default
         self.built_in_defaults.setdefault(name, default)
 
+    def _read_default(self, field: FieldInfo, spec: Spec) -> Any:
+        if field.is_required():
+            hint = "give it one, as a request may leave it out"
+            raise Invalid("has no default", hint, code="no_default")
+        default = field.get_default(call_default_factory=True, validated_data=self.defaults)
+        if default is None and spec.optional:
+            return None
+        try:
+            return spec.validate(default)
+        except Invalid as error:
+            raise Invalid(f"has a default that {error.reason}", error.hint) from None
 
-_table = cache(FieldTable)
+
+_table_of = cache(FieldTable)
 
 
 def fields_of(config: type[SamplingConfig] = SamplingConfig) -> FieldTable:
+    """Return the one table of a config class. Raises `ConfigError`."""
     if not (isinstance(config, type) and issubclass(config, SamplingConfig)):
-        raise ConfigError(Problem(f"config must be a subclass of SamplingConfig, not {config!r}"))
-    return _table(config)
+        message = f"config must be a subclass of SamplingConfig, not {config!r}"
+        raise ConfigError(Problem(message=message, code="bad_argument"))
+    return _table_of(config)
 
 
-def _specs(config: type[SamplingConfig | RuntimeConfig]) -> dict[str, Spec]:
+def _specs_of(config: type[SamplingConfig | RuntimeConfig]) -> dict[str, Spec]:
     return {name: field.metadata[0] for name, field in config.model_fields.items()}
+
+
+# The fields that a host's subclass adds or changes
+
+_HOST_GROUP = "application"
+_LOWER_BOUNDS = ("ge", "gt")
+_UPPER_BOUNDS = ("le", "lt")
+_PLAIN_TYPES: dict[Any, ValueType] = {
+    float: value_types.NUMBER,
+    int: ValueType(name="integer", read=scalars.read_wide_integer, schema={"type": "integer"}),
+    bool: value_types.SWITCH,
+    str: ValueType(name="text", read=scalars.read_text, schema={"type": "string"}),
+}
+
+
+def _added_spec(name: str, field: FieldInfo) -> Spec:
+    """Return the spec of a host's own field. Raises `Invalid`."""
+    aliases = _aliases_of(field)
+    for spelling in (name, *aliases):
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", spelling):
+            hint = "use lower-case letters, digits and _"
+            raise Invalid(f"is spelt {quote(spelling)}", hint, code="bad_field_name")
+    annotation = _without_none(field.annotation)
+    spec = Spec(
+        help=field.description or "",
+        type=_value_type_of(annotation),
+        group=_HOST_GROUP,
+        aliases=aliases,
+        optional=annotation is not field.annotation,
+    )
+    return _with_constraints(spec, field)
+
+
+def _changed_spec(built_in: Spec, original: FieldInfo, field: FieldInfo) -> Spec:
+    """Return our field's spec with a host's default or tighter range. Raises `Invalid`."""
+    if built_in in field.metadata:  # The host did not declare it again.
+        return built_in
+    is_choice = _is_literal_of(field.annotation, original.annotation)
+    if field.annotation != original.annotation and not is_choice:
+        change = f"{_type_name(original.annotation)} to {_type_name(field.annotation)}"
+        raise Invalid(f"changes the type {change}", "keep the type", code="field_type_changed")
+    spec = dataclasses.replace(
+        built_in,
+        help=field.description or built_in.help,
+        aliases=(*built_in.aliases, *_aliases_of(field)),
+    )
+    spec = _with_constraints(spec, field, always_check=is_choice)
+    has_new_ceiling = spec.le != built_in.le or spec.lt != built_in.lt
+    if built_in.endless is None or not has_new_ceiling:
+        return spec
+    # The value that means "without bound" lies above any ceiling, so it must be ruled out.
+    if any(floor is not None and floor > built_in.endless for floor in (spec.ge, spec.gt)):
+        return spec
+    return dataclasses.replace(spec, ge=None, gt=built_in.endless)
+
+
+def _validator_methods(config: type[SamplingConfig]) -> Iterator[str]:
+    """Name the class's own validator methods. Layers set one field at a time, so none would run."""
+    for kind in ("validators", "field_validators", "root_validators", "model_validators"):
+        ours = getattr(SamplingConfig.__pydantic_decorators__, kind)
+        for name in getattr(config.__pydantic_decorators__, kind):
+            if name not in ours:
+                yield name
+
+
+def _is_literal_of(annotation: Any, plain_type: Any) -> bool:
+    if get_origin(annotation) is not Literal:
+        return False
+    return all(type(choice) is plain_type for choice in get_args(annotation))
+
+
+def _without_none(annotation: Any) -> Any:
+    """Return `X` for `X | None`, and any other annotation as it is."""
+    if get_origin(annotation) in (Union, UnionType):
+        members = [member for member in get_args(annotation) if member is not NoneType]
+        if len(members) == 1:
+            return members[0]
+    return annotation
+
+
+def _value_type_of(annotation: Any, *, is_in_list: bool = False) -> ValueType:
+    generic = get_origin(annotation)
+    arguments = get_args(annotation)
+    if generic is Annotated:
+        return _value_type_of(arguments[0], is_in_list=is_in_list)
+    if generic is None and isinstance(annotation, type) and annotation in _PLAIN_TYPES:
+        return _PLAIN_TYPES[annotation]
+    if generic is Literal and all(type(choice) in _PLAIN_TYPES for choice in arguments):
+        return value_types.choice_of(arguments)
+    if generic is list and arguments and not is_in_list:
+        return value_types.list_of(_value_type_of(arguments[0], is_in_list=True), FrozenList)
+    if generic is tuple and ... in arguments and not is_in_list:
+        return value_types.list_of(_value_type_of(arguments[0], is_in_list=True), tuple)
+    raise Invalid(
+        f"has a type that cannot be read, {_type_name(annotation)}",
+        "use a number, bool, str, Literal, a list of one of those, or any of them or None",
+        code="unreadable_field_type",
+    )
+
+
+def _type_name(annotation: Any) -> str:
+    if type(annotation) is type:
+        return annotation.__name__
+    return str(annotation)
+
+
+def _aliases_of(field: FieldInfo) -> tuple[str, ...]:
+    alias = field.validation_alias
+    if not alias:
+        return ()
+    aliases = alias.choices if isinstance(alias, pydantic.AliasChoices) else [alias]
+    if not all(isinstance(name, str) for name in aliases):
+        raise Invalid("has a path as its alias", "use plain names", code="bad_field_name")
+    return tuple(str(name) for name in aliases)
+
+
+def _with_constraints(spec: Spec, field: FieldInfo, *, always_check: bool = False) -> Spec:
+    """Put a number's bounds into the spec, and leave every other constraint to pydantic."""
+    bounds: dict[str, Any] = {}
+    other_constraints = []
+    for constraint in field.metadata:
+        own_bounds = _bounds_in(constraint)
+        if own_bounds and spec.numeric:
+            bounds.update(own_bounds)
+        elif not isinstance(constraint, pydantic.Strict):
+            other_constraints.append(constraint)
+    spec = _narrowed(spec, bounds)
+    annotation: Any = field.annotation
+    if other_constraints:
+        annotation = Annotated[annotation, *other_constraints]
+    elif not always_check and "Annotated" not in repr(annotation):
+        return spec
+    adapter = pydantic.TypeAdapter(annotation)
+    return dataclasses.replace(spec, check=_checker(adapter), check_schema=adapter.json_schema())
+
+
+def _bounds_in(constraint: object) -> dict[str, Any]:
+    bounds = {name: getattr(constraint, name, None) for name in (*_LOWER_BOUNDS, *_UPPER_BOUNDS)}
+    return {name: bound for name, bound in bounds.items() if bound is not None}
+
+
+def _narrowed(spec: Spec, bounds: dict[str, Any]) -> Spec:
+    """Replace the spec's bounds on each side that `bounds` has. Raises `Invalid`."""
+    for name, bound in bounds.items():
+        if _widens(spec, name, bound):
+            reason = f"widens its range, which is {spec.valid}"
+            raise Invalid(reason, "only narrow it", code="field_range_widened")
+    if "ge" in bounds or "gt" in bounds:
+        spec = dataclasses.replace(spec, ge=bounds.get("ge"), gt=bounds.get("gt"))
+    if "le" in bounds or "lt" in bounds:
+        spec = dataclasses.replace(spec, le=bounds.get("le"), lt=bounds.get("lt"))
+    return spec
+
+
+def _widens(spec: Spec, name: str, bound: float) -> bool:
+    """Tell whether the bound `name`, such as `ge`, admits a value that the spec does not."""
+    if name in _LOWER_BOUNDS:
+        if name == "ge" and bound == spec.gt:
+            return True
+        return any(floor is not None and bound < floor for floor in (spec.ge, spec.gt))
+    if name == "le" and bound == spec.lt:
+        return True
+    return any(ceiling is not None and bound > ceiling for ceiling in (spec.le, spec.lt))
+
+
+def _checker(adapter: "pydantic.TypeAdapter[Any]") -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        try:
+            checked = adapter.validate_python(value)
+        except pydantic.ValidationError as error:
+            reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+            raise Invalid(f"cannot be {quote(value)}: {reason[:1].lower()}{reason[1:]}") from None
+        if checked == value:
+            return value
+        if isinstance(checked, list):
+            return FrozenList(checked)
+        return checked
+
+    return check

@@ -1,4 +1,4 @@
-"""The stages and settings of other engines. A name that is also one of ours is read as ours."""
+"""Other engines have these stages and settings. A name that is also ours is read as ours."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ _OFF_AT_1 = words("""
     num_beams rep_pen_slope smoothing_curve
 """)
 FOREIGN_SAMPLERS = _OFF_IF_BLANK | _OFF_AT_0 | _OFF_AT_1
-"""Samplers that only other engines have. A switch counts as 0 or 1."""
+"""Only other engines have these samplers. A switch counts as 0 or 1."""
 
 FOREIGN_SPELLINGS = {
     "ban_eos_token": "ignore_eos",
@@ -45,7 +45,7 @@ FOREIGN_SPELLINGS = {
     "stopping_strings": "stop",
     "temperature_last": "samplers",
 }
-"""Other engines' names for what a field does here. They are not aliases: many differ in meaning."""
+"""Other engines have these names for our fields. They are no aliases, as many differ in meaning."""
 
 OTHER_SERVERS_SPELLINGS = {
     **FOREIGN_SPELLINGS,
@@ -65,11 +65,11 @@ OTHER_SERVERS_SPELLINGS = {
 """These are all the keys, besides ours, by which some server lets a request set a field."""
 
 NESTS = ("options", "extra_body", "sampling_params", "generation_config", "generation_settings")
-"""Keys under which other servers take settings. The resolver never looks inside them."""
+"""Other servers take settings under these keys. The resolver never looks inside them."""
 
 
 def foreign_is_off(name: str, value: Any) -> bool:
-    """Whether `value` leaves the foreign sampler `name` doing nothing."""
+    """Tell whether `value` leaves the foreign sampler `name` doing nothing."""
     if is_blank(value):
         return True
     if isinstance(value, str):

@@ -1,4 +1,4 @@
-"""Numbers, switches and text, read by one set of rules in every layer."""
+"""Numbers, switches and text are read by these rules in every layer."""
 
 import json
 import math
@@ -12,13 +12,12 @@ FLOAT32_MAX = 3.4e38
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,400}", re.ASCII)
-_SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "off", "0"), False
-)
+_TRUE_WORDS = ("true", "yes", "on", "1")
+_FALSE_WORDS = ("false", "no", "off", "0")
 
 
 class Bare(str):
-    """Text without a type of its own: a flag, a variable or an unquoted YAML scalar.
+    """This text has no type of its own: it is a flag, a variable or an unquoted YAML scalar.
 
     The field decides what it is, so `010` is ten as `top_k` and three characters as `stop`.
     """
@@ -27,41 +26,70 @@ class Bare(str):
 
 
 class Invalid(ValueError):
-    """Why a value was refused, worded to follow the field's name, and what to do about it."""
+    """A value is refused. `reason` is worded to follow the name of its field."""
 
-    def __init__(self, reason: str, hint: str | None = None) -> None:
+    def __init__(self, reason: str, hint: str | None = None, code: str = "invalid") -> None:
         super().__init__(reason)
         self.reason = reason
         self.hint = hint
+        self.code = code
 
 
 def expected(what: str, value: object, hint: str | None = None) -> Invalid:
+    """Return the error for a value that is not `what` it must be."""
     return Invalid(f"must be {what}, not {quote(value)}", hint)
 
 
 def normal(name: str) -> str:
-    """A name as the tables hold it: `Top-P` is `top_p`."""
+    """Spell a name as the tables hold it: `Top-P` is `top_p`."""
     return name.strip().lower().replace("-", "_")
 
 
 def words(text: str) -> frozenset[str]:
+    """Return the set of the words in a text."""
     return frozenset(text.split())
 
 
 def is_blank(value: object) -> bool:
-    """Whether `value` is what an untouched box of a form sends."""
-    if isinstance(value, str):
+    """Tell whether `value` is what an untouched box of a form sends."""
+    if isinstance(value, str | list | tuple | dict):
         return not value
-    return value is None or (isinstance(value, list | tuple | dict) and not value)
+    return value is None
 
 
 def is_false(value: object) -> bool:
-    """Whether `value` is the `false` that clears a field."""
+    """Tell whether `value` is the `false` that clears a field."""
     return value is False or (isinstance(value, Bare) and value.lower() == "false")
 
 
 def is_integer_text(text: str) -> bool:
     return _INTEGER.fullmatch(text) is not None
+
+
+def read_number(value: object) -> float:
+    """Read a number that fits a 32-bit float."""
+    number = value if type(value) is float else _to_number(value, "a number")
+    if not -FLOAT32_MAX <= number <= FLOAT32_MAX:
+        raise expected("a finite number that fits 32 bits", value)
+    return number + 0.0  # This also turns -0.0 into 0.0.
+
+
+def read_wide_integer(value: object) -> int:
+    """Read a whole number of any size."""
+    if type(value) is int:
+        return value
+    number = _to_number(value, "a whole number")
+    if isinstance(number, float) and not (math.isfinite(number) and number.is_integer()):
+        raise expected("a whole number", number)
+    return int(number)
+
+
+def read_integer(value: object) -> int:
+    """Read a whole number that fits 32 bits."""
+    number = value if type(value) is int else read_wide_integer(value)
+    if abs(number) > INT32_MAX:
+        raise expected(f"a whole number of at most {INT32_MAX} in size", number)
+    return number
 
 
 def _to_number(value: object, what: str) -> int | float:
@@ -87,38 +115,21 @@ def _number_hint(text: str) -> str | None:
     return None
 
 
-def read_number(value: object) -> float:
-    number = value if type(value) is float else _to_number(value, "a number")
-    if not -FLOAT32_MAX <= number <= FLOAT32_MAX:
-        raise expected("a finite number that fits 32 bits", value)
-    return number + 0.0  # Also turns -0.0 into 0.0.
-
-
-def read_wide_integer(value: object) -> int:
-    if type(value) is int:
-        return value
-    number = _to_number(value, "a whole number")
-    if isinstance(number, float) and not (math.isfinite(number) and number.is_integer()):
-        raise expected("a whole number", number)
-    return int(number)
-
-
-def read_integer(value: object) -> int:
-    number = value if type(value) is int else read_wide_integer(value)
-    if abs(number) > INT32_MAX:
-        raise expected(f"a whole number of at most {INT32_MAX} in size", number)
-    return number
-
-
 def read_switch(value: object) -> bool:
+    """Read a boolean, or a word such as `on` or `no`."""
     if isinstance(value, bool):
         return value
-    if isinstance(value, str) and (word := value.strip().lower()) in _SWITCHES:
-        return _SWITCHES[word]
+    if isinstance(value, str):
+        word = value.strip().lower()
+        if word in _TRUE_WORDS:
+            return True
+        if word in _FALSE_WORDS:
+            return False
     raise expected("true or false", value)
 
 
 def read_text(value: object) -> str:
+    """Read text that both a C string and JSON can hold."""
     if not isinstance(value, str):
         raise expected("text", value, "put it in quotes")
     if "\0" in value:
@@ -132,6 +143,7 @@ def read_text(value: object) -> str:
 
 
 def read_json_text(text: str) -> Any:
+    """Parse a value that is written as JSON."""
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
@@ -142,11 +154,12 @@ def read_json_text(text: str) -> Any:
 
 
 def json_scalar(text: Bare) -> object:
-    """What unquoted text means where no field gives it a type, as inside a JSON Schema."""
+    """Return what unquoted text means where no field gives it a type, as inside a JSON Schema."""
     if text in ("null", "~"):
         return None
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    if _NUMBER.fullmatch(text) and not re.match(r"[-+]?0\d", text):
+    has_leading_zero = re.match(r"[-+]?0\d", text)
+    if _NUMBER.fullmatch(text) and not has_leading_zero:
         return _to_number(text, "a number")
     return str(text)

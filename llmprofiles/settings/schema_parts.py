@@ -1,4 +1,4 @@
-"""Short ways to write JSON Schemas."""
+"""These are short ways to write the parts of a JSON Schema."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ COUNT = {"type": "integer"}
 
 
 def record(required: Schema, optional: Schema | None = None, **keywords: Any) -> Schema:
+    """Return the schema of an object with these properties."""
     properties = required | (optional or {})
     return {"type": "object", **keywords, "properties": properties, "required": list(required)}
 
@@ -19,5 +20,5 @@ def array(items: Schema, **keywords: Any) -> Schema:
 
 
 def ref(name: str) -> Schema:
-    """To a part of the OpenAPI description."""
+    """Return a reference to a schema of the OpenAPI description."""
     return {"$ref": f"#/components/schemas/{name}"}

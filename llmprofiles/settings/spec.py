@@ -1,4 +1,4 @@
-"""What a field declares about itself, and how pydantic learns of it."""
+"""A field declares all about itself in a `Spec`, from which pydantic learns of it too."""
 
 import math
 from collections.abc import Callable
@@ -13,42 +13,44 @@ from llmprofiles.settings.value_types import INTEGER, NUMBER, SEED, ValueType
 
 @dataclass(frozen=True, eq=False)
 class Spec:
+    """A spec gives a field's type, its range, its other names and its place in the chain."""
+
     help: str
     type: ValueType
     group: str
-    """The heading that the field stands under in help, forms and the reference."""
+    """The field stands under this heading in help, forms and the reference."""
     _: KW_ONLY
     ge: float | None = None
     gt: float | None = None
     le: float | None = None
     lt: float | None = None
     check: Callable[[Any], Any] | None = None
-    """A host's further constraints. It gives the value back, or raises `Invalid`."""
+    """It checks a host's further constraints, and gives the value back or raises `Invalid`."""
     check_schema: dict[str, Any] | None = None
-    """As much of `check` as a JSON Schema can say."""
+    """It says as much of `check` as a JSON Schema can."""
     optional: bool = False
-    """It may be unset, though its type does not say so."""
+    """The field may be unset, though its type does not say so."""
     aliases: tuple[str, ...] = ()
     flags: tuple[str, ...] = ()
-    """llama-server's spellings, where they differ from `--field-name` and the aliases."""
+    """These are llama-server's flags, where they differ from `--field-name` and the aliases."""
     stage: str | None = None
-    """The stage of the chain that this field turns on or tunes."""
+    """The field turns on or tunes this stage of the chain."""
     off: float | None = None
-    """The value with which the stage changes nothing. Fields that only tune a stage have none."""
+    """With this value the stage changes nothing. A field that only tunes a stage has none."""
     endless: int | None = None
     """At or below this value the field means "without bound", which is above any `max`."""
     stronger: Literal["higher", "lower"] | None = None
-    """Which values do more: a lower `top_k` cuts more, and a higher `min_p` does."""
+    """It says which values do more: a lower `top_k` cuts more, and a higher `min_p` does."""
     mild: float | None = None
-    """The strongest value that is still ordinary. Beyond it, the field can void other limits."""
+    """This is the strongest ordinary value. Beyond it, the field can void other limits."""
     scale: tuple[str, ...] = ()
-    """The words that it takes, from the least to the most, if they have an order."""
+    """If the field's words have an order, they stand here from the least to the most."""
     reads_as: tuple[int, int] | None = None
-    """A value that other tools send, and the one that it stands for."""
+    """Other tools send the first of these values where they mean the second."""
     clearable: bool = False
     """A blank leaves the field alone, and `false` clears it."""
     from_file: bool = False
-    """`<name>_file` reads the value from a file."""
+    """The key `<name>_file` reads the value from a file."""
 
     @property
     def numeric(self) -> bool:
@@ -56,49 +58,70 @@ class Spec:
 
     @property
     def valid(self) -> str:
-        """The range in words, or nothing when any value of the type will do."""
+        """Return the range in words. It is empty if any value of the type will do."""
         if self.ge is not None and self.le is not None:
             return f"from {self.ge} to {self.le}"
-        bounds = {"{} or more": self.ge, "above {}": self.gt, "at most {}": self.le}
-        bounds["below {}"] = self.lt
-        return " and ".join(text.format(x) for text, x in bounds.items() if x is not None)
+        parts = []
+        if self.ge is not None:
+            parts.append(f"{self.ge} or more")
+        if self.gt is not None:
+            parts.append(f"above {self.gt}")
+        if self.le is not None:
+            parts.append(f"at most {self.le}")
+        if self.lt is not None:
+            parts.append(f"below {self.lt}")
+        return " and ".join(parts)
 
-    def read(self, value: Any) -> Any:
-        value = self.type.read(value)
-        return self.reads_as[1] if self.reads_as and value == self.reads_as[0] else value
+    def read(self, raw: Any) -> Any:
+        """Return a value in the form that a config holds, without a look at its range."""
+        value = self.type.read(raw)
+        if self.reads_as and value == self.reads_as[0]:
+            return self.reads_as[1]
+        return value
 
-    def validate(self, value: Any) -> Any:
-        """`read`, within the range. Raises `Invalid`."""
-        held = self.read(value) if self.reads_as else self.type.read(value)
+    def validate(self, raw: Any) -> Any:
+        """Read a value and check its range. Raises `Invalid`."""
+        value = self.read(raw) if self.reads_as else self.type.read(raw)
         if (
-            (self.ge is not None and held < self.ge)
-            or (self.le is not None and held > self.le)
-            or (self.gt is not None and held <= self.gt)
-            or (self.lt is not None and held >= self.lt)
+            (self.ge is not None and value < self.ge)
+            or (self.le is not None and value > self.le)
+            or (self.gt is not None and value <= self.gt)
+            or (self.lt is not None and value >= self.lt)
         ):
-            raise expected(self.valid, int(held) if held == int(held) else held)
-        return self.check(held) if self.check else held
+            if value == int(value):
+                value = int(value)
+            raise expected(self.valid, value)
+        if self.check:
+            return self.check(value)
+        return value
 
     def is_off(self, value: Any) -> bool:
-        """Whether `value` asks for nothing: the field's off value, or an empty one."""
+        """Tell whether `value` asks for nothing: it is the field's off value, or empty."""
         if self.off is None:
             return value is None or (self.clearable and value == ())
         if self.off < 0:  # Such a field is off over a range.
-            return bool(value < 0 or (self.endless is not None and value <= self.endless))
+            return bool(value < 0) or self._is_endless(value)
         return bool(value == self.off)
 
     def strength(self, value: Any) -> float:
         """Rank a value of a field that has `stronger`, so that one which does more ranks higher."""
         size = float(value)
-        if self.endless is not None and value <= self.endless:
+        if self._is_endless(value):
             size = math.inf
-        return size if self.stronger == "higher" else -size
+        if self.stronger == "higher":
+            return size
+        return -size
 
     def json_schema(self) -> dict[str, Any]:
-        bounds = {"minimum": self.ge, "exclusiveMinimum": self.gt, "maximum": self.le}
-        bounds["exclusiveMaximum"] = self.lt
-        stated = {key: bound for key, bound in bounds.items() if bound is not None}
-        schema = self.type.schema | stated
+        """Return the JSON Schema of the form that a config holds."""
+        bounds = {
+            "minimum": self.ge,
+            "exclusiveMinimum": self.gt,
+            "maximum": self.le,
+            "exclusiveMaximum": self.lt,
+        }
+        stated_bounds = {keyword: bound for keyword, bound in bounds.items() if bound is not None}
+        schema = self.type.schema | stated_bounds
         if self.check_schema:
             schema["allOf"] = [self.check_schema]
         if self.optional:
@@ -106,12 +129,18 @@ class Spec:
         return {"description": self.help, **schema}
 
     def core_schema(self) -> CoreSchema:
+        """Return the validator that pydantic runs when a config is built directly."""
         if not self.numeric:
             return core_schema.no_info_plain_validator_function(self.read)
-        number: Any = core_schema.float_schema if self.type is NUMBER else core_schema.int_schema
-        bounded = number(ge=self.ge, gt=self.gt, le=self.le)
+        number_schema: Any = core_schema.int_schema
+        if self.type is NUMBER:
+            number_schema = core_schema.float_schema
+        in_range = number_schema(ge=self.ge, gt=self.gt, le=self.le)
         read = self.read if self.reads_as else self.type.read
-        return core_schema.no_info_before_validator_function(read, bounded)
+        return core_schema.no_info_before_validator_function(read, in_range)
+
+    def _is_endless(self, value: Any) -> bool:
+        return self.endless is not None and value <= self.endless
 
     def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> CoreSchema:
         return self.core_schema()

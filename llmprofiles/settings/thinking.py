@@ -1,4 +1,4 @@
-"""The fields that steer a model's thinking, and the many ways in which clients spell them."""
+"""Three fields steer a model's thinking, and clients spell them in many ways."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,107 +9,132 @@ from llmprofiles.settings.scalars import is_blank
 
 FIELDS = ("reasoning", "reasoning_effort", "reasoning_budget")
 LEFT_TO_THE_MODEL = ("auto", None, -1)
-"""The values with which those fields ask for nothing."""
+"""With these values, those fields ask for nothing."""
 MODES = ("auto", "on", "off")
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 USUAL_EFFORT = "medium"
-"""Stands in for the model's own effort, which is not known, where a limit must bound it."""
+"""It stands in for the model's own effort, which is not known, where a limit must bound it."""
 
 TEMPLATE_KEY = "chat_template_kwargs"
 TEMPLATE_SWITCHES = ("enable_thinking", "thinking")
-"""The variables by which chat templates turn thinking on and off."""
+"""Chat templates turn thinking on and off by these variables."""
 TEMPLATE_EFFORT = "reasoning_effort"
 
 CUT_SHORT = Notice(
-    "info",
-    "reasoning_budget",
-    "the reply ran out of tokens while the model was still thinking, so it has no answer; "
-    "set a reasoning_budget below n_predict, raise n_predict, or turn reasoning off",
+    kind="info",
+    field="reasoning_budget",
+    message=(
+        "the reply ran out of tokens while the model was still thinking, so it has no answer; "
+        "set a reasoning_budget below n_predict, raise n_predict, or turn reasoning off"
+    ),
     code="cut_in_thinking",
 )
 
-_SWITCH, _EFFORT, _BUDGET = FIELDS
-_FIELD_AT = {
-    "reasoning": _SWITCH,
-    "reasoning.enabled": _SWITCH,
-    "think": _SWITCH,
-    "enable_thinking": _SWITCH,
-    "thinking": _SWITCH,
-    "thinking.type": _SWITCH,
-    **{f"{TEMPLATE_KEY}.{switch}": _SWITCH for switch in TEMPLATE_SWITCHES},
-    "reasoning_effort": _EFFORT,
-    "reasoning.effort": _EFFORT,
-    "output_config.effort": _EFFORT,
-    f"{TEMPLATE_KEY}.{TEMPLATE_EFFORT}": _EFFORT,
-    "thinking.budget_tokens": _BUDGET,
-    "reasoning.max_tokens": _BUDGET,
+# The earlier place wins. The budget's plain spellings are aliases of its field.
+_FIELD_AT_PLACE = {
+    "reasoning": "reasoning",
+    "reasoning.enabled": "reasoning",
+    "think": "reasoning",
+    "enable_thinking": "reasoning",
+    "thinking": "reasoning",
+    "thinking.type": "reasoning",
+    **{f"{TEMPLATE_KEY}.{switch}": "reasoning" for switch in TEMPLATE_SWITCHES},
+    "reasoning_effort": "reasoning_effort",
+    "reasoning.effort": "reasoning_effort",
+    "output_config.effort": "reasoning_effort",
+    f"{TEMPLATE_KEY}.{TEMPLATE_EFFORT}": "reasoning_effort",
+    "thinking.budget_tokens": "reasoning_budget",
+    "reasoning.max_tokens": "reasoning_budget",
 }
-"""In order of precedence. The budget's plain spellings are aliases of its field."""
-PLACES = tuple(_FIELD_AT)
+PLACES = tuple(_FIELD_AT_PLACE)
+"""A body can set one of the fields at each of these places, in order of precedence."""
 KEYS = frozenset(place.partition(".")[0] for place in PLACES)
-"""The keys of a body under which they stand."""
-_HOLDERS = frozenset(place.partition(".")[0] for place in PLACES if "." in place)
-_ANTHROPICS = {"enabled": "on", "disabled": "off", "adaptive": "auto"}
+"""Those places lie under these keys of a body."""
+
+_KEYS_OF_OBJECTS = frozenset(place.partition(".")[0] for place in PLACES if "." in place)
+_EFFORT_WORDS = (*EFFORTS, "none")
+_ANTHROPIC_MODES = {"enabled": "on", "disabled": "off", "adaptive": "auto"}
 
 _STEERS = re.compile("think|thought|reason|effort|^add_generation_prompt$|^messages$", re.I)
 _ABOUT_EARLIER_TURNS = re.compile("preserve|clear|keep|history|drop", re.I)
 
 
-class Spelt(NamedTuple):
+class ThinkingValue(NamedTuple):
+    """This is one value that a body holds under one of `KEYS`. It is not validated yet."""
+
     place: str
-    """Such as `thinking.type`."""
+    """It is the path to the value, such as `thinking.type`."""
     field: str | None
-    """None for a member that is no field of ours."""
+    """It is None for a member that is no field of ours."""
     value: Any
 
 
-def spelt_under(key: str, value: Any) -> Iterator[Spelt]:
-    """What one of `KEYS` holds. The values are not validated yet."""
-    members = {key: value}
-    if key in _HOLDERS and isinstance(value, Mapping):
-        members = {f"{key}.{name}": member for name, member in value.items()}
+def spelt_under(key: str, content: Any) -> Iterator[ThinkingValue]:
+    """Yield each value that a body holds under one of `KEYS`."""
+    members = {key: content}
+    if key in _KEYS_OF_OBJECTS and isinstance(content, Mapping):
+        members = {f"{key}.{name}": member for name, member in content.items()}
     for place, raw in members.items():
-        field, word = _FIELD_AT.get(place), raw.strip().lower() if isinstance(raw, str) else None
-        is_switch = isinstance(raw, bool) or word in ("true", "false")
-        is_ours = is_switch if field == _SWITCH else word in (*EFFORTS, "none")
-        # A template may have words of its own.
-        if field is None or (key == TEMPLATE_KEY and not is_ours):
-            yield Spelt(place, None, raw)
-        elif not is_blank(raw) and not (field == _EFFORT and word in ("default", "auto")):
-            if place == "think" and word in (*EFFORTS, "none"):
-                field = _EFFORT
-            if place == "thinking.type":
-                raw = _ANTHROPICS.get(word or "", raw)
-            yield Spelt(place, *as_meant(field, raw))
+        field = _FIELD_AT_PLACE.get(place)
+        if field is None or (key == TEMPLATE_KEY and _is_the_templates_own(field, raw)):
+            yield ThinkingValue(place=place, field=None, value=raw)
+            continue
+        word = _word_of(raw)
+        if is_blank(raw) or (field == "reasoning_effort" and word in ("default", "auto")):
+            continue
+        if place == "think" and word in _EFFORT_WORDS:
+            field = "reasoning_effort"
+        if place == "thinking.type":
+            raw = _ANTHROPIC_MODES.get(word, raw)
+        field, value = as_meant(field, raw)
+        yield ThinkingValue(place=place, field=field, value=value)
+
+
+def _is_the_templates_own(field: str, raw: Any) -> bool:
+    """Tell whether a template's variable holds a word of its own, in place of one of ours."""
+    if field == "reasoning":
+        return not isinstance(raw, bool) and _word_of(raw) not in ("true", "false")
+    return _word_of(raw) not in _EFFORT_WORDS
+
+
+def _word_of(raw: Any) -> str:
+    if isinstance(raw, str):
+        return raw.strip().lower()
+    return ""
 
 
 def as_meant(field: str, raw: Any) -> tuple[str, Any]:
-    """An effort of `none` is the switch, turned off."""
-    is_none = field == _EFFORT and isinstance(raw, str) and raw.strip().lower() == "none"
-    return (_SWITCH, "off") if is_none else (field, raw)
+    """Return the field and the value that are meant: an effort of `none` turns reasoning off."""
+    if field == "reasoning_effort" and _word_of(raw) == "none":
+        return "reasoning", "off"
+    return field, raw
 
 
 def thought_of(message: Mapping[str, Any]) -> Any:
-    """An earlier turn's thinking, under either of its names."""
+    """Return an earlier turn's thinking, under either of its names."""
     return message.get("reasoning_content") or message.get("reasoning")
 
 
 def only_in_chats(config: Any) -> Iterator[Notice]:
-    """For a prompt that no chat template wraps."""
+    """Yield a notice for each thinking field that is set for a prompt without a chat template."""
     for field in FIELDS:
-        if (value := getattr(config, field)) not in LEFT_TO_THE_MODEL:
+        value = getattr(config, field)
+        if value not in LEFT_TO_THE_MODEL:
             message = f"{field} {quote(value)} has no effect: only a chat has thinking"
-            yield Notice("no_effect", field, message)
+            yield Notice(kind="no_effect", field=field, message=message, code="only_in_chats")
 
 
 def may_steer(argument: str) -> bool:
-    """Whether a template's variable could start, stop or lengthen a thought."""
+    """Tell whether a template's variable could start, stop or lengthen a thought."""
     return bool(_STEERS.search(argument)) and not _ABOUT_EARLIER_TURNS.search(argument)
 
 
 def template_arguments(mode: str | None, effort: str | None) -> dict[str, Any]:
-    """The switch and the effort, as variables of a chat template."""
+    """Return the mode and the effort as variables of a chat template."""
     arguments: dict[str, Any] = {}
     if mode in ("on", "off"):
-        arguments |= dict.fromkeys(TEMPLATE_SWITCHES, mode == "on")
-    return arguments | ({TEMPLATE_EFFORT: effort} if effort and mode != "off" else {})
+        for switch in TEMPLATE_SWITCHES:
+            arguments[switch] = mode == "on"
+    if effort and mode != "off":
+        arguments[TEMPLATE_EFFORT] = effort
+    return arguments

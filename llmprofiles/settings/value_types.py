@@ -1,15 +1,14 @@
-"""The types of value that a field can hold: how each is read, and its shape in JSON."""
+"""These are the types of value that a field can hold: how each is read, and its shape in JSON."""
 
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NoReturn
 
 from llmprofiles.base.errors import did_you_mean, quote
 from llmprofiles.settings import scalars
-from llmprofiles.settings.frozen import FrozenDict, FrozenList
 from llmprofiles.settings.scalars import INT32_MAX, Bare, Invalid, expected, is_false, normal
-from llmprofiles.settings.stages import LISTABLE, STAGE_SPELLINGS
 from llmprofiles.settings.thinking import EFFORTS, MODES
 
 MAX_STRINGS = 1024
@@ -19,22 +18,117 @@ MAX_DEPTH = 64
 MAX_VALUES = 15_000
 
 DRAW_A_SEED = 2**32 - 1
-"""What llama.cpp calls -1. A seed below it is held as it is."""
+"""This is what llama.cpp calls a seed of -1. A seed below it is held as it is."""
+
+DEFAULT_ORDER = (
+    "penalties",
+    "dry",
+    "top_n_sigma",
+    "top_k",
+    "tfs_z",
+    "typ_p",
+    "top_p",
+    "min_p",
+    "xtc",
+    "temperature",
+)
+"""The stages run in this order unless `samplers` is set. `chain.py` says what each does."""
+
+LISTABLE = (*DEFAULT_ORDER, "adaptive_p")
+"""These are the stages that `samplers` may hold."""
+
+STAGE_SPELLINGS = {
+    **{name: name for name in LISTABLE},
+    "top_nsigma": "top_n_sigma",
+    "tfs": "tfs_z",
+    "typical_p": "typ_p",
+    "typical": "typ_p",
+    "typ": "typ_p",
+    "nucleus": "top_p",
+    "temp": "temperature",
+}
+"""It maps each name that `samplers` accepts to its stage."""
+
+STAGE_LETTERS = {
+    "e": "penalties",
+    "d": "dry",
+    "s": "top_n_sigma",
+    "k": "top_k",
+    "f": "tfs_z",
+    "y": "typ_p",
+    "p": "top_p",
+    "m": "min_p",
+    "x": "xtc",
+    "t": "temperature",
+    "a": "adaptive_p",
+}
+"""It maps each letter of llama-server's `--sampling-seq` to its stage."""
+
+_Bias = tuple[int | str, float | bool]
 
 
-class ValueType(NamedTuple):
+@dataclass(frozen=True)
+class ValueType:
+    """A value type reads every accepted spelling of a value into one form."""
+
     name: str
     read: Callable[[Any], Any]
-    """Turns any accepted spelling into the one form that a config holds, or raises `Invalid`."""
+    """It returns the form that a config holds, or raises `Invalid`."""
     schema: dict[str, Any]
-    """That form, as a JSON Schema."""
+    """It describes that form as a JSON Schema."""
+    _: KW_ONLY
     spellings: tuple[dict[str, Any], ...] = ()
-    """The other forms that `read` accepts."""
+    """These schemas describe the other forms that `read` accepts."""
     item: "ValueType | None" = None
-    """For a list that `list_of` made."""
+    """It is the type of the entries, in a list that `list_of` made."""
 
 
-def _items(value: Any, what: str, most: int) -> list[Any] | tuple[Any, ...]:
+# Read-only containers
+
+
+def _refuse_change(self: object, *args: object, **kwargs: object) -> NoReturn:
+    raise TypeError("a resolved config is shared between requests and cannot be changed")
+
+
+class FrozenDict(dict[str, Any]):
+    """This dict cannot be changed, but compares and prints as a plain one does."""
+
+    __setitem__ = __delitem__ = __ior__ = _refuse_change
+    clear = pop = popitem = setdefault = update = _refuse_change
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenDict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    """This list cannot be changed, but compares and prints as a plain one does."""
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse_change
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrozenList, (list(self),)
+
+
+def thaw(value: Any) -> Any:
+    """Copy a field's value into plain dicts and lists, as JSON and YAML want it."""
+    if isinstance(value, dict):
+        return {key: thaw(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [thaw(item) for item in value]
+    return value
+
+
+# Lists
+
+
+def _read_list(value: Any, what: str, most: int) -> Sequence[Any]:
     if not isinstance(value, list | tuple):
         raise expected(what, value)
     if len(value) > most:
@@ -45,40 +139,74 @@ def _items(value: Any, what: str, most: int) -> list[Any] | tuple[Any, ...]:
 
 
 def _read_strings(value: Any) -> tuple[str, ...]:
-    items = [value] if isinstance(value, str) else _items(value, "text or a list", MAX_STRINGS)
-    return tuple(dict.fromkeys(filter(None, map(scalars.read_text, items))))
+    """Read one text or a list of them, without empty entries and repeats."""
+    if isinstance(value, str):
+        value = [value]
+    texts = [scalars.read_text(item) for item in _read_list(value, "text or a list", MAX_STRINGS)]
+    return tuple(text for text in dict.fromkeys(texts) if text)
 
 
 def _read_stop(value: Any) -> tuple[str, ...]:
-    return () if is_false(value) else _read_strings(value)
+    if is_false(value):
+        return ()
+    return _read_strings(value)
 
 
 def _read_breakers(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str) and re.match(r'\s*\[\s*["\]]', value):
+    is_json_array = isinstance(value, str) and re.match(r'\s*\[\s*["\]]', value)
+    if is_json_array:
         value = scalars.read_json_text(value)
     return _read_strings(value)
 
 
 def split_stages(value: Any) -> list[str]:
-    """The names in a list of stages, or in text such as `top_k;temperature`."""
+    """Return the names in a list of stages, or in text such as `top_k;temperature`."""
     if isinstance(value, str):
         value = [name for name in re.split(r"[;,\s]+", value) if name]
-    return [scalars.read_text(name) for name in _items(value, "a list of stages", MAX_STRINGS)]
+    return [scalars.read_text(name) for name in _read_list(value, "a list of stages", MAX_STRINGS)]
 
 
 def _read_stages(value: Any) -> tuple[str, ...]:
     names = split_stages(value)
     unknown = [name for name in names if normal(name) not in STAGE_SPELLINGS]
     if unknown:
+        quoted = ", ".join(quote(name) for name in unknown[:5])
         hint = did_you_mean(normal(unknown[0]), LISTABLE) or f"the stages are {', '.join(LISTABLE)}"
-        raise Invalid(f"names an unknown stage: {', '.join(map(quote, unknown[:5]))}", hint)
-    return tuple(dict.fromkeys(STAGE_SPELLINGS[normal(name)] for name in names))
+        raise Invalid(f"names an unknown stage: {quoted}", hint)
+    stages = [STAGE_SPELLINGS[normal(name)] for name in names]
+    return tuple(dict.fromkeys(stages))
+
+
+def list_of(item: ValueType, container: Callable[[Any], Any]) -> ValueType:
+    """Return the type of a list of `item`, which `container` holds. One text is a list of one."""
+
+    def read(value: Any) -> Any:
+        if isinstance(value, str):
+            value = [value]
+        entries = _read_list(value, "a list", MAX_STRINGS)
+        try:
+            return container(item.read(entry) for entry in entries)
+        except Invalid as error:
+            raise Invalid(f"has an entry that {error.reason}", error.hint) from None
+
+    return ValueType(
+        name="list",
+        read=read,
+        schema={"type": "array", "items": item.schema, "maxItems": MAX_STRINGS},
+        spellings=(_TEXT,),
+        item=item,
+    )
+
+
+# Seeds, tokens and their biases
 
 
 def _read_seed(value: Any) -> int:
     seed = scalars.read_wide_integer(value)
+    if seed in (-1, DRAW_A_SEED):
+        return -1
     # A wide seed must stay a fixed one, so it never folds onto the value that draws.
-    return -1 if seed in (-1, DRAW_A_SEED) else min(seed % 2**32, DRAW_A_SEED - 1)
+    return min(seed % 2**32, DRAW_A_SEED - 1)
 
 
 def _read_token_id(value: Any) -> int:
@@ -88,17 +216,23 @@ def _read_token_id(value: Any) -> int:
     return token
 
 
-def _read_bias(entry: Any) -> tuple[int | str, float | bool]:
+def _read_token(value: Any) -> int | str:
+    is_bare_number = isinstance(value, Bare) and scalars.is_integer_text(value)
+    if is_bare_number or not isinstance(value, str):
+        return _read_token_id(value)
+    text = scalars.read_text(value)
+    if not text:
+        raise Invalid("has an empty token", "give a token id or some text")
+    return text
+
+
+def _read_bias(entry: Any) -> _Bias:
     if isinstance(entry, dict) and entry.keys() in ({"token", "bias"}, {"id", "bias"}):
-        entry = (entry.get("token", entry.get("id")), entry["bias"])  # As llama-server prints it.
+        entry = (entry.get("token", entry.get("id")), entry["bias"])  # llama-server prints it so.
     if not isinstance(entry, list | tuple) or len(entry) != 2:
         raise expected("made of [token, bias] pairs", entry)
-    token, bias = entry
-    if isinstance(token, str) and not (isinstance(token, Bare) and scalars.is_integer_text(token)):
-        if not (token := scalars.read_text(token)):
-            raise Invalid("has an empty token", "give a token id or some text")
-    else:
-        token = _read_token_id(token)
+    token = _read_token(entry[0])
+    bias = entry[1]
     if is_false(bias):
         return token, False
     try:
@@ -108,30 +242,49 @@ def _read_bias(entry: Any) -> tuple[int | str, float | bool]:
         raise Invalid(reason, error.hint or "give a number, or false to ban the token") from None
 
 
-def _read_biases(value: Any) -> tuple[tuple[int | str, float | bool], ...]:
+def _read_biases(value: Any) -> tuple[_Bias, ...]:
     if is_false(value):
         return ()
-    if isinstance(value, Mapping):  # JSON keys are always text, so digits mean an id.
-        value = [(Bare(key) if isinstance(key, str) else key, bias) for key, bias in value.items()]
-    return tuple(map(_read_bias, _items(value, "a map or a list of pairs", MAX_BIASES)))
+    if isinstance(value, Mapping):
+        value = _as_pairs(value)
+    entries = _read_list(value, "a map or a list of pairs", MAX_BIASES)
+    return tuple(_read_bias(entry) for entry in entries)
+
+
+def _as_pairs(biases: Mapping[Any, Any]) -> list[tuple[Any, Any]]:
+    pairs = []
+    for token, bias in biases.items():
+        if isinstance(token, str):  # JSON keys are always text, so digits mean an id.
+            token = Bare(token)
+        pairs.append((token, bias))
+    return pairs
+
+
+# Text, grammars and schemas
 
 
 def _read_optional_text(value: Any) -> str | None:
-    return None if value is None else scalars.read_text(value)
+    if value is None:
+        return None
+    return scalars.read_text(value)
 
 
 def _read_grammar(value: Any) -> str | None:
-    return None if is_false(value) else _read_optional_text(value) or None
+    if is_false(value):
+        return None
+    return _read_optional_text(value) or None
 
 
 def _read_prompt(value: Any) -> str | tuple[int, ...] | None:
     if value is None or isinstance(value, str):
         return _read_optional_text(value)
-    return tuple(map(_read_token_id, _items(value, "text or token ids", MAX_TOKEN_IDS)))
+    tokens = _read_list(value, "text or token ids", MAX_TOKEN_IDS)
+    return tuple(_read_token_id(token) for token in tokens)
 
 
 def _read_model(value: Any) -> str:
-    if not (name := scalars.read_text(value).strip()):
+    name = scalars.read_text(value).strip()
+    if not name:
         raise expected("a path, a URL or a Hugging Face repo", value)
     return name
 
@@ -143,110 +296,137 @@ def _read_schema(value: Any) -> FrozenDict | None:
         return None
     if not isinstance(value, dict):
         raise expected("a JSON object", value, 'for any object, give {"type": "object"}')
-    room = MAX_VALUES
+    values_left = MAX_VALUES
 
     def freeze(item: Any, depth: int) -> Any:
-        nonlocal room
-        room -= 1
-        if depth > MAX_DEPTH or room < 0:
+        nonlocal values_left
+        values_left -= 1
+        if depth > MAX_DEPTH or values_left < 0:
             limits = f"{MAX_DEPTH} levels and {MAX_VALUES} values"
             raise Invalid(f"is past the limits of {limits}", "simplify the schema")
         if isinstance(item, dict):
-            return FrozenDict({scalars.read_text(k): freeze(v, depth + 1) for k, v in item.items()})
+            return FrozenDict(
+                {scalars.read_text(key): freeze(member, depth + 1) for key, member in item.items()}
+            )
         if isinstance(item, list | tuple):
-            return FrozenList(freeze(part, depth + 1) for part in item)
-        if isinstance(item, Bare):
-            item = scalars.json_scalar(item)
-        if isinstance(item, str):
-            return scalars.read_text(item)
-        if (
-            item is None
-            or isinstance(item, int)
-            or (isinstance(item, float) and math.isfinite(item))
-        ):
-            return item
-        raise Invalid(f"holds {quote(item)}, which is not a JSON value")
+            return FrozenList(freeze(entry, depth + 1) for entry in item)
+        return _read_json_scalar(item)
 
-    frozen: FrozenDict = freeze(value, 1)
+    frozen: FrozenDict = freeze(value, depth=1)
     return frozen
 
 
+def _read_json_scalar(value: Any) -> Any:
+    if isinstance(value, Bare):
+        value = scalars.json_scalar(value)
+    if isinstance(value, str):
+        return scalars.read_text(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    raise Invalid(f"holds {quote(value)}, which is not a JSON value")
+
+
+# Choices
+
+
 def choice_of(choices: Sequence[str | float | bool]) -> ValueType:
+    """Return the type of a value that is one of `choices`, or its text in any letter case."""
+
     def read(value: Any) -> Any:
-        spelt = value.strip().lower() if isinstance(value, str) else None
         for choice in choices:
+            # To Python, True equals 1.
             if value == choice and isinstance(value, bool) == isinstance(choice, bool):
                 return choice
-        for choice in choices if spelt else ():
-            if spelt in (str(choice).lower(), isinstance(choice, float) and f"{choice:g}"):
-                return choice
-        names = list(map(str, choices))
-        hint = did_you_mean(value, names) if isinstance(value, str) else None
+        names = [str(choice) for choice in choices]
+        hint = None
+        if isinstance(value, str):
+            for choice in choices:
+                if _spells(value, choice):
+                    return choice
+            hint = did_you_mean(value, names)
         raise expected(f"one of {', '.join(names)}", value, hint)
 
-    return ValueType("choice", read, {"enum": list(choices)})
+    return ValueType(name="choice", read=read, schema={"enum": list(choices)})
+
+
+def _spells(text: str, choice: str | float | bool) -> bool:
+    word = text.strip().lower()
+    if isinstance(choice, float) and word == f"{choice:g}":
+        return True
+    return word != "" and word == str(choice).lower()
+
+
+_MODE_WORD = choice_of(MODES)
+_EFFORT_WORD = choice_of(EFFORTS)
 
 
 def _read_mode(value: Any) -> str:
     try:
         return "on" if scalars.read_switch(value) else "off"
     except Invalid:
-        return str(_MODE.read(value))
+        return str(_MODE_WORD.read(value))
 
 
 def _read_effort(value: Any) -> str | None:
-    return None if value is None else str(_EFFORT.read(value))
+    if value is None:
+        return None
+    return str(_EFFORT_WORD.read(value))
 
 
-def list_of(item: ValueType, container: Callable[[Any], Any]) -> ValueType:
-    def read(value: Any) -> Any:
-        items = _items([value] if isinstance(value, str) else value, "a list", MAX_STRINGS)
-        try:
-            return container(map(item.read, items))
-        except Invalid as error:
-            raise Invalid(f"has an entry that {error.reason}", error.hint) from None
-
-    schema = {"type": "array", "items": item.schema, "maxItems": MAX_STRINGS}
-    return ValueType("list", read, schema, (_TEXT,), item)
-
+# The types
 
 _TEXT = {"type": "string"}
+_TEXT_OR_NULL = {"type": ["string", "null"]}
 _FALSE = {"const": False}
 _TOKEN_ID = {"type": "integer", "minimum": 0, "maximum": INT32_MAX}
 _BIAS = {"anyOf": [{"type": "number"}, _FALSE]}
 _STRINGS = {"type": "array", "items": _TEXT, "maxItems": MAX_STRINGS}
-_PAIR = {
+_TOKEN_AND_BIAS = {
     "type": "array",
     "prefixItems": [{"anyOf": [_TOKEN_ID, {"type": "string", "minLength": 1}]}, _BIAS],
     "minItems": 2,
     "maxItems": 2,
 }
 
-NUMBER = ValueType("number", scalars.read_number, {"type": "number"})
-INTEGER = ValueType("integer", scalars.read_integer, {"type": "integer", "maximum": INT32_MAX})
-SEED = ValueType("seed", _read_seed, {"type": "integer"})
-SWITCH = ValueType("switch", scalars.read_switch, {"type": "boolean"})
-TEXT = ValueType("text", _read_optional_text, {"type": ["string", "null"]})
-MODEL = ValueType("model", _read_model, {"type": "string", "minLength": 1})
-GRAMMAR = ValueType("grammar", _read_grammar, {"type": ["string", "null"]}, (_FALSE,))
-SCHEMA = ValueType("schema", _read_schema, {"type": ["object", "null"]}, (_TEXT, _FALSE))
-STOP = ValueType("strings", _read_stop, _STRINGS, (_TEXT, _FALSE))
-BREAKERS = ValueType("strings", _read_breakers, _STRINGS, (_TEXT,))
-_MODE, _EFFORT = choice_of(MODES), choice_of(EFFORTS)
-MODE = _MODE._replace(read=_read_mode, spellings=({"type": "boolean"},))
-EFFORT = ValueType(_EFFORT.name, _read_effort, {"enum": [*EFFORTS, None]}, ({"const": "none"},))
+NUMBER = ValueType(name="number", read=scalars.read_number, schema={"type": "number"})
+INTEGER = ValueType(
+    name="integer", read=scalars.read_integer, schema={"type": "integer", "maximum": INT32_MAX}
+)
+SEED = ValueType(name="seed", read=_read_seed, schema={"type": "integer"})
+SWITCH = ValueType(name="switch", read=scalars.read_switch, schema={"type": "boolean"})
+TEXT = ValueType(name="text", read=_read_optional_text, schema=_TEXT_OR_NULL)
+MODEL = ValueType(name="model", read=_read_model, schema={"type": "string", "minLength": 1})
+GRAMMAR = ValueType(name="grammar", read=_read_grammar, schema=_TEXT_OR_NULL, spellings=(_FALSE,))
+SCHEMA = ValueType(
+    name="schema", read=_read_schema, schema={"type": ["object", "null"]}, spellings=(_TEXT, _FALSE)
+)
+STOP = ValueType(name="strings", read=_read_stop, schema=_STRINGS, spellings=(_TEXT, _FALSE))
+BREAKERS = ValueType(name="strings", read=_read_breakers, schema=_STRINGS, spellings=(_TEXT,))
+MODE = ValueType(
+    name="choice", read=_read_mode, schema={"enum": list(MODES)}, spellings=({"type": "boolean"},)
+)
+EFFORT = ValueType(
+    name="choice",
+    read=_read_effort,
+    schema={"enum": [*EFFORTS, None]},
+    spellings=({"const": "none"},),
+)
 PROMPT = ValueType(
-    "prompt", _read_prompt, {"type": ["string", "array", "null"], "items": _TOKEN_ID}
+    name="prompt",
+    read=_read_prompt,
+    schema={"type": ["string", "array", "null"], "items": _TOKEN_ID},
 )
 ORDER = ValueType(
-    "stages",
-    _read_stages,
-    {"type": "array", "items": {"enum": list(LISTABLE)}},
-    (_TEXT, {"type": "array", "items": {"enum": list(STAGE_SPELLINGS)}}),
+    name="stages",
+    read=_read_stages,
+    schema={"type": "array", "items": {"enum": list(LISTABLE)}},
+    spellings=(_TEXT, {"type": "array", "items": {"enum": list(STAGE_SPELLINGS)}}),
 )
 BIASES = ValueType(
-    "biases",
-    _read_biases,
-    {"type": "array", "items": _PAIR, "maxItems": MAX_BIASES},
-    ({"type": "object", "additionalProperties": _BIAS}, _FALSE),
+    name="biases",
+    read=_read_biases,
+    schema={"type": "array", "items": _TOKEN_AND_BIAS, "maxItems": MAX_BIASES},
+    spellings=({"type": "object", "additionalProperties": _BIAS}, _FALSE),
 )

@@ -1,1 +1,1 @@
-"""One reader for each layer: profiles, the model, the environment, flags and requests."""
+"""This folder reads the operator's layers, and writes profiles and variables."""

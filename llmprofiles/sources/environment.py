@@ -1,16 +1,19 @@
-"""The `env` layer: `LLMPROF_*` variables, from the process and from an env file."""
+"""The `env` layer is read from `LLMPROF_*` variables, in the process and in an env file."""
 
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic.fields import FieldInfo
+import pydantic
 
 from llmprofiles.base.errors import ConfigError, Problem, closest, printable, quote
-from llmprofiles.base.origin import Origin
+from llmprofiles.base.origin import Origin, Span
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX, CachePlace
 from llmprofiles.core.layer import Layer, Setting
@@ -21,19 +24,24 @@ from llmprofiles.settings.fields import CONTROLS, FieldTable, fields_of
 from llmprofiles.settings.foreign_names import FOREIGN_SAMPLERS, FOREIGN_SPELLINGS
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.limit_rules import add_limit, add_typed_limit
-from llmprofiles.sources.model import anchor_model
+from llmprofiles.sources.profile_file import anchor_model
 from llmprofiles.sources.search import Search, is_path, is_url, split_address
 
-Variables = list[tuple[str, Setting]]
-"""Each variable's name, as `normal` spells it and without the prefix, and its text."""
+_PLACE_KEYS = ("path", "cache")
 
-_PATHS = ("cache", "config", "request_log")
-"""The variables, other than fields, that hold one path."""
-_PLACES = ("path", "cache")
+
+@dataclass(frozen=True, kw_only=True)
+class _Variable:
+    """This is one variable that has our prefix."""
+
+    key: str
+    """It is the name without the prefix, as `normal` spells it: `top_k`."""
+    text: str
+    origin: Origin
 
 
 class Environment:
-    """Our variables, in an env file and in the process, which wins."""
+    """It holds our variables, from an env file and from the process, which wins."""
 
     def __init__(
         self,
@@ -45,65 +53,57 @@ class Environment:
         only_places: bool = False,
     ) -> None:
         """With `only_places`, just the variables that say where profiles and models are count."""
-        if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z]\w*_", prefix, re.ASCII)):
-            message = f"env_prefix {quote(prefix)} must be a name that ends in _"
-            raise ConfigError(Problem(message, hint='give one such as "MYAPP_"'))
+        _check_prefix(prefix)
         self.prefix = prefix.upper()
-        env = os.environ if env is None else env
         self.fields = fields or fields_of()
-        self._process = env
-        self._in_process = [
-            (self._key(name), Setting(text, Origin("env", name)))
-            for name, text in env.items()
-            if text and self._is_ours(name)
-        ]
-        self._blanks = {
-            self._key(name): Origin("env", name)
-            for name, text in env.items()
-            if self._is_ours(name) and not text.strip()
-        }
-        self._all_in_file: dict[str, str] = {}
-        self._in_file: Variables = []
         self.file: Path | None = None
+        """This is the env file in use."""
+        self._only_places = only_places
+        self._process = dict(os.environ if env is None else env)
+        self._in_process = [
+            _Variable(key=self._key_of(name), text=text, origin=Origin("env", name))
+            for name, text in self._process.items()
+            if self._is_ours(name)
+        ]
+        self._in_file: list[_Variable] = []
+        self._whole_file: dict[str, str] = {}
         self._folder = Path()
-        named = dict(self._in_process).get("env_file")
+
+        named_file = _last_set(self._in_process, "env_file")
         if file is not None:
-            named = Setting(file, Origin("cli", "--env-file"))
-        if named is not None:
-            self.file = Path(os.path.expanduser(named.value))
-            text = read_file(self.file, "env file", named.origin)
-            self._in_file = list(self._file_variables(text, env))
+            named_file = Setting(file, Origin("cli", "--env-file"))
+        if named_file is not None:
+            self.file = Path(os.path.expanduser(named_file.value))
+            self._read_env_file(read_file(self.file, "env file", named_file.origin))
             if self.file.is_file():  # A pipe has no folder for paths to start from.
                 self._folder = self.file.parent
-        if only_places:
-            self._in_process = [entry for entry in self._in_process if entry[0] in _PLACES]
-            self._in_file = [entry for entry in self._in_file if entry[0] in _PLACES]
 
     def control(self, name: str) -> Setting | None:
         """Find a variable that is no field. Paths in an env file start from the file's folder."""
-        if found := dict(self._in_process).get(name):
-            return found
-        found = dict(self._in_file).get(name)
-        if found is None or name == "env_file":
+        if not self._counts(name):
             return None
-        if name == "profile":
-            return found._replace(value=self._profile_in_file(found.value))
-        if name == "offer":
-            offers = [self._profile_in_file(entry) for entry in split_list(found.value)]
-            return found._replace(value=offers)
-        is_stream = name == "request_log" and found.value == "-"
-        if name in _PATHS and not is_stream:
-            return found._replace(value=self._path_in_file(found.value))
-        return found
+        in_process = _last_set(self._in_process, name)
+        if in_process or name == "env_file":
+            return in_process
+        in_file = _last_set(self._in_file, name)
+        if in_file is None:
+            return None
+        return Setting(self._anchored(name, in_file.value), in_file.origin)
 
     def blank(self, name: str) -> Origin | None:
         """Return the place at which a variable, such as `api_key`, is set but blank."""
-        return self._blanks.get(name)
+        if not self._counts(name):
+            return None
+        for variable in (*self._in_process, *self._in_file):
+            if variable.key == name and not variable.text.strip():
+                return variable.origin
+        return None
 
     def key_for(self, url: URL) -> str | None:
-        """Return the upstream's key if `url` leads to the upstream, and to no other server."""
-        key = self.control("upstream_key")
-        upstream = self.control("upstream")
+        """Return the upstream's key if `url` leads to the upstream, and never to another server."""
+        variables = [*self._in_file, *self._in_process]
+        key = _last_set(variables, "upstream_key")
+        upstream = _last_set(variables, "upstream")
         if key is None or upstream is None:
             return None
         try:
@@ -115,132 +115,199 @@ class Environment:
         return str(key.value)
 
     def variable(self, name: str) -> str | None:
-        """Any variable, by its whole name."""
-        return self._process.get(name) or self._all_in_file.get(name)
+        """Return any variable, by its whole name."""
+        return self._process.get(name) or self._whole_file.get(name)
 
     def search(self) -> Search:
         return Search(self.search_path())
 
     def search_path(self) -> tuple[str, ...]:
-        listed = self.control("path")
-        if listed is None:
+        """Return the folders in `LLMPROF_PATH`."""
+        path = self.control("path")
+        if path is None:
             return ()
-        folders = [folder for folder in listed.value.split(os.pathsep) if folder]
-        if "path" in dict(self._in_process):
-            return tuple(map(os.path.expanduser, folders))
-        return tuple(map(self._path_in_file, folders))
+        folders = [folder for folder in path.value.split(os.pathsep) if folder]
+        if _last_set(self._in_process, "path"):
+            return tuple(os.path.expanduser(folder) for folder in folders)
+        return tuple(self._anchored_path(folder) for folder in folders)
 
     def cache(self) -> CachePlace:
+        variable = f"{self.prefix}CACHE"
         folder = self.control("cache")
-        return CachePlace(f"{self.prefix}CACHE", folder.value if folder else None)
+        if folder is None:
+            return CachePlace(variable=variable)
+        return CachePlace(variable=variable, folder=folder.value)
 
     def layers(self) -> list[Layer]:
-        layers = (
-            [self._layer(self._in_process, LayerBuilder(self.fields))] if self._in_process else []
-        )
+        """Return the env file's layer, and then that of the process. Raises `ConfigError`."""
+        layers = []
+        in_process = self._in_force(self._in_process)
+        if in_process:
+            layers.append(self._read_layer(in_process, LayerBuilder(self.fields)))
         if self.file is not None:
-            builder = LayerBuilder(self.fields, self._folder)
-            builder.files.append(self.file)
-            if nested := dict(self._in_file).get("env_file"):
-                message = f"{nested.origin.short} is ignored: an env file cannot name another"
-                builder.notice("no_effect", None, message, nested.origin, code="nested_env_file")
-            layers.insert(0, self._layer(self._in_file, builder))
+            layers.insert(0, self._file_layer(self.file))
         return layers
 
-    def _path_in_file(self, path: str) -> str:
-        if self._folder == Path():
-            return os.path.expanduser(path)
-        return os.path.join(self._folder, os.path.expanduser(path))
+    def _is_ours(self, name: str) -> bool:
+        return normal(name).startswith(self.prefix.lower())
 
-    def _profile_in_file(self, reference: str) -> str:
+    def _key_of(self, name: str) -> str:
+        return normal(name).removeprefix(self.prefix.lower())
+
+    def _counts(self, key: str) -> bool:
+        return not self._only_places or key in _PLACE_KEYS
+
+    def _in_force(self, variables: list[_Variable]) -> list[_Variable]:
+        return [variable for variable in variables if variable.text and self._counts(variable.key)]
+
+    # The env file
+
+    def _read_env_file(self, file: Text) -> None:
+        """Read the file with dotenv's parser, since pydantic-settings keeps no line numbers."""
+        from dotenv.parser import parse_stream  # Few starts have an env file.
+
+        problems = []
+        end = 0
+        for binding in parse_stream(io.StringIO(file.content)):
+            line = binding.original.string
+            end += len(line)
+            span = file.span_at(end - len(line.lstrip()), end)
+            name = binding.key or ""
+            value = binding.value
+            is_broken = binding.error and self.prefix in line.upper()
+            if is_broken or (self._is_ours(name) and value is None):
+                problems.append(_unreadable_line(span))
+            elif self._is_ours(name) and value is not None:
+                variable = self._file_variable(name, value, line, span)
+                self._in_file.append(variable)
+                value = variable.text
+            self._whole_file[name] = value or ""
+        if problems:
+            raise ConfigError(*problems)
+
+    def _file_variable(self, name: str, value: str, line: str, span: Span) -> _Variable:
+        key = self._key_of(name)
+        origin = Origin(layer="env", source=f"{span.file}:{span.line}: {name}", span=span)
+        if key not in self.fields.spellings:  # Any line but a field's may hold a secret.
+            origin = origin.unquoted()
+        is_single_quoted = line.partition("=")[2].lstrip().startswith("'")
+        if not is_single_quoted:
+            value = _expand(value, ChainMap(self._whole_file, self._process), origin)
+        return _Variable(key=key, text=value, origin=origin)
+
+    def _anchored(self, key: str, text: str) -> str | list[str]:
+        """Make the paths in a variable of the env file start from that file's folder."""
+        match key:
+            case "profile":
+                return self._anchored_profile(text)
+            case "offer":
+                return [self._anchored_profile(entry) for entry in split_list(text)]
+            case "cache" | "config":
+                return self._anchored_path(text)
+            case "request_log" if text != "-":
+                return self._anchored_path(text)
+        return text
+
+    def _anchored_path(self, path: str) -> str:
+        path = os.path.expanduser(path)
+        if self._folder == Path():
+            return path
+        return os.path.join(self._folder, path)
+
+    def _anchored_profile(self, reference: str) -> str:
         """Make a profile's path start from the env file's folder. A name stays a name."""
-        if is_url(reference):
+        if is_url(reference, self._folder):
             return reference
         address = split_address(reference, self._folder)
-        path = self._path_in_file(address.name)
+        path = self._anchored_path(address.name)
         if is_path(address.name):
             return address.spelt_with(path)
         if os.path.isfile(path) and not any(self.search().matches(address.name)):
             return address.spelt_with(path)
         return reference
 
-    def _is_ours(self, name: str) -> bool:
-        return normal(name).startswith(self.prefix.lower())
+    # The layers
 
-    def _key(self, name: str) -> str:
-        return normal(name)[len(self.prefix) :]
+    def _file_layer(self, file: Path) -> Layer:
+        builder = LayerBuilder(self.fields, self._folder)
+        builder.files.append(file)
+        variables = self._in_force(self._in_file)
+        nested = _last_set(variables, "env_file")
+        if nested:
+            message = f"{nested.origin.short} is ignored: an env file cannot name another"
+            builder.notice("no_effect", None, message, nested.origin, code="nested_env_file")
+        return self._read_layer(variables, builder)
 
-    def _layer(self, variables: Variables, builder: LayerBuilder) -> Layer:
-        texts: dict[str, Setting] = {}
-        for key, setting in variables:
-            if key in builder.fields.spellings or key in builder.fields.file_keys:
-                if (earlier := texts.setdefault(key, setting)).value != setting.value:
-                    message = f"{self.prefix}{key.upper()} is also set by {earlier.origin.source}"
-                    builder.fail(message, setting.origin, hint="keep one of them")
-            elif key == "lock":
-                for field in split_list(setting.value):
-                    add_limit(builder, field, "locked", setting.origin)
-            elif key == "limit":
-                for text in setting.value.split():
-                    add_typed_limit(builder, text, setting.origin)
-            elif key not in CONTROLS:
-                self._unknown(builder, key, setting.origin)
-        for field, text, origin in _field_values(builder.fields, texts) if texts else ():
-            with builder.reading(field, origin):
-                raw = read_typed(builder.fields, field, [text])
-                if field == "samplers":
-                    raw = builder.known_stages(raw, origin)
-                builder.set(field, raw, origin)
+    def _read_layer(self, variables: list[_Variable], builder: LayerBuilder) -> Layer:
+        field_variables: dict[str, _Variable] = {}
+        for variable in variables:
+            if self.fields.is_key(variable.key):
+                first = field_variables.setdefault(variable.key, variable)
+                if first.text != variable.text:
+                    self._report_set_twice(builder, variable, first)
+            elif variable.key == "lock":
+                for field in split_list(variable.text):
+                    add_limit(builder, field, "locked", variable.origin)
+            elif variable.key == "limit":
+                for limit in variable.text.split():
+                    add_typed_limit(builder, limit, variable.origin)
+            elif variable.key not in CONTROLS:
+                self._report_unknown(builder, variable)
+        if field_variables:
+            self._set_fields(builder, field_variables)
         anchor_model(builder)
         return builder.build()
 
-    def _unknown(self, builder: LayerBuilder, key: str, origin: Origin) -> None:
+    def _set_fields(self, builder: LayerBuilder, variables: Mapping[str, _Variable]) -> None:
+        """Let pydantic-settings read the variables, and parse each text as a flag's is parsed."""
+        from pydantic_settings import EnvSettingsSource  # It adds a third to the start-up.
+
+        source = EnvSettingsSource(
+            _variables_model(self.fields), env_prefix=self.prefix, case_sensitive=False
+        )
+        # It has no argument for the variables, and holds their names in lower case.
+        source.env_vars = {
+            f"{self.prefix}{key}".lower(): variable.text for key, variable in variables.items()
+        }
+        for key, text in source().items():
+            field = self.fields.spellings.get(key, key)
+            origin = variables[key].origin
+            with builder.reading(field, origin):
+                raw = read_typed(self.fields, field, [text])
+                if field == "samplers":
+                    raw = builder.known_stages(raw, origin)
+                builder.set(field, raw, origin)
+
+    def _report_set_twice(self, builder: LayerBuilder, later: _Variable, first: _Variable) -> None:
+        message = f"{self.prefix}{later.key.upper()} is also set by {first.origin.source}"
+        builder.fail(message, later.origin, hint="keep one of them", code="given_twice")
+
+    def _report_unknown(self, builder: LayerBuilder, variable: _Variable) -> None:
+        key = variable.key
+        origin = variable.origin
         # The value is left out of the message: a misspelt variable may hold a key.
         message = f"{printable(origin.short)} is not a setting, and is ignored"
         if key in FOREIGN_SAMPLERS:
-            builder.notice("unsupported", key, f"{message}: it is another engine's sampler", origin)
+            message += ": it is another engine's sampler"
+            builder.notice("unsupported", key, message, origin, code="foreign_sampler")
             return
-        known = [*builder.fields.spellings, *builder.fields.file_keys, *CONTROLS]
+        known_keys = self._known_keys()
+        if key in known_keys:
+            return
+        meant = FOREIGN_SPELLINGS.get(key) or closest(key, known_keys)
+        if meant:
+            hint = f"did you mean {self.prefix}{meant.upper()}?"
+            builder.notice("unknown_key", key, message, origin, hint, code="unknown_variable")
+        elif self.prefix == PREFIX:  # A host has other variables under its own prefix.
+            builder.notice("unknown_key", key, message, origin, code="unknown_variable")
+
+    def _known_keys(self) -> list[str]:
+        keys = [*self.fields.spellings, *self.fields.file_keys, *CONTROLS]
         if self.prefix == PREFIX:
-            from llmprofiles.sources.server_options import OPTIONS  # Slow, as it knows every tool.
+            from llmprofiles.sources.server_options import OPTIONS  # It imports every tool.
 
-            known += [*OPTIONS, "config"]
-        if key in known:
-            return
-        match = FOREIGN_SPELLINGS.get(key) or closest(key, known)
-        if not match and self.prefix != PREFIX:
-            return  # A host has other variables under its prefix.
-        hint = match and f"did you mean {self.prefix}{match.upper()}?"
-        builder.notice("unknown_key", key, message, origin, hint)
-
-    def _file_variables(self, text: Text, env: Mapping[str, str]) -> Iterator[tuple[str, Setting]]:
-        from dotenv.parser import parse_stream
-
-        known, problems, offset = dict(env), [], 0
-        for binding in parse_stream(io.StringIO(text.content)):
-            written = binding.original.string
-            start, offset = offset + len(written) - len(written.lstrip()), offset + len(written)
-            span = text.span_at(start, offset)
-            name, value = binding.key or "", binding.value
-            # Only our own lines are ever quoted: the others may hold secrets.
-            if (binding.error and self.prefix in written.upper()) or (
-                self._is_ours(name) and value is None
-            ):
-                hint = "write NAME=value, and close any quote"
-                place = Origin.at(span._replace(text=""), "env")
-                problems.append(Problem("cannot read this line", place, hint=hint))
-            elif value and self._is_ours(name):
-                shown = span if self._key(name) in self.fields.spellings else span._replace(text="")
-                origin = Origin("env", f"{span.file}:{span.line}: {name}", shown)
-                if not written.partition("=")[2].lstrip().startswith("'"):
-                    value = _expand(value, known, origin)
-                yield self._key(name), Setting(value, origin)
-            if self._is_ours(name) and value is not None and not value.strip():
-                place = Origin("env", f"{span.file}:{span.line}: {name}", span._replace(text=""))
-                self._blanks.setdefault(self._key(name), place)
-            known[name] = self._all_in_file[name] = value or ""
-        if problems:
-            raise ConfigError(*problems)
+            keys += [*OPTIONS, "config"]
+        return keys
 
 
 def split_list(value: str | Sequence[str]) -> list[str]:
@@ -250,27 +317,58 @@ def split_list(value: str | Sequence[str]) -> list[str]:
     return list(value)
 
 
-def _field_values(
-    fields: FieldTable, texts: Mapping[str, Setting]
-) -> Iterator[tuple[str, str, Origin]]:
-    """Ask pydantic-settings for each field's raw text, under each of its spellings."""
-    from pydantic_settings import EnvSettingsSource  # Slow to import, so only when there is work.
+@cache
+def _variables_model(fields: FieldTable) -> Any:
+    """Return the model that pydantic-settings fills: one text for each spelling of each field.
 
-    config: Any = fields.config  # A BaseSettings would read the environment on every validation.
-    source = EnvSettingsSource(config, env_prefix=PREFIX, case_sensitive=False)
-    source.env_vars = {PREFIX.lower() + key: setting.value for key, setting in texts.items()}
-    plain = FieldInfo()  # With an alias of its own, a field would be looked up without the prefix.
-    for key in fields.spellings | fields.file_keys:
-        if (text := source.get_field_value(plain, key)[0]) is not None:
-            yield fields.spellings.get(key, key), text, texts[key].origin
+    It is not the config, whose lists would be decoded as JSON, and it uses no aliases, which
+    would be read without the prefix.
+    """
+    keys = (*fields.spellings, *fields.file_keys)
+    texts: dict[str, Any] = dict.fromkeys(keys, (str, ""))
+    config = pydantic.ConfigDict(defer_build=True, protected_namespaces=())
+    return pydantic.create_model("Variables", __config__=config, **texts)
 
 
-def _expand(value: str, known: Mapping[str, str], origin: Origin) -> str:
-    from dotenv.variables import Variable, parse_variables
+def _check_prefix(prefix: object) -> None:
+    if not isinstance(prefix, str) or not re.fullmatch(r"[A-Za-z]\w*_", prefix, re.ASCII):
+        problem = Problem(
+            message=f"env_prefix {quote(prefix)} must be a name that ends in _",
+            hint='give one such as "MYAPP_"',
+            code="bad_argument",
+        )
+        raise ConfigError(problem)
+
+
+def _last_set(variables: Sequence[_Variable], key: str) -> Setting | None:
+    """Return the last variable with this key that is not empty."""
+    for variable in reversed(variables):
+        if variable.key == key and variable.text:
+            return Setting(variable.text, variable.origin)
+    return None
+
+
+def _unreadable_line(span: Span) -> Problem:
+    return Problem(
+        message="cannot read this line",
+        origin=Origin.at(span, "env").unquoted(),  # The line may hold a secret.
+        hint="write NAME=value, and close any quote",
+        code="unreadable_line",
+    )
+
+
+def _expand(value: str, variables: Mapping[str, str], origin: Origin) -> str:
+    """Replace each `${NAME}` in a value of an env file."""
+    from dotenv.variables import Variable, parse_variables  # Few starts have an env file.
 
     parts = list(parse_variables(value))
     for part in parts:
-        if isinstance(part, Variable) and part.name not in known and part.default is None:
-            hint = "set it, or use single quotes to keep the text as it is"
-            raise ConfigError(Problem(f"${{{part.name}}} is not set", origin, hint=hint))
-    return "".join(part.resolve(known) for part in parts)
+        if isinstance(part, Variable) and part.name not in variables and part.default is None:
+            problem = Problem(
+                message=f"${{{part.name}}} is not set",
+                origin=origin,
+                hint="set it, or use single quotes to keep the text as it is",
+                code="unset_variable",
+            )
+            raise ConfigError(problem)
+    return "".join(part.resolve(variables) for part in parts)

@@ -1,4 +1,4 @@
-"""The `cli` layer: typed flags, or the mapping that a host program passes in their place."""
+"""The `cli` layer is read from typed flags, or from a mapping that a host passes in their place."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -13,50 +13,65 @@ from llmprofiles.settings.fields import FieldTable, flag_of
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.limit_rules import add_limit, add_typed_limit
 
+_LIMIT_FLAG = Origin("cli", "--limit")
+_LOCK_FLAG = Origin("cli", "--lock")
+
 
 class Flags(NamedTuple):
+    """It holds the flags that make the `cli` layer, as they were typed."""
+
     settings: Sequence[tuple[str, str]] = ()
-    """Each flag of a field with its text, in the order typed."""
+    """It pairs each flag of a field with its text, in the order typed."""
     limits: Sequence[str] = ()
     locks: Sequence[str] = ()
 
 
 def typed_layer(flags: Flags, fields: FieldTable) -> Layer:
+    """Read the flags of a command line. Raises `ConfigError`."""
     builder = LayerBuilder(fields)
-    lists: dict[str, list[tuple[str, str]]] = {}
+    repeated_texts: dict[str, list[str]] = {}
+    first_origins: dict[str, Origin] = {}
     for flag, text in flags.settings:
-        key, origin = fields.flags.get(flag) or fields.negations[flag], Origin("cli", flag)
+        key = fields.flags.get(flag) or fields.negations[flag]
+        origin = Origin("cli", flag)
         if not text and (key in fields.file_keys or fields.specs[key].clearable):
+            field = fields.file_keys.get(key, key)
             message = f"{flag} is blank, so it sets nothing"
             hint = "to clear the field, give false"
-            builder.notice("unset", fields.file_keys.get(key, key), message, origin, hint)
+            builder.notice("unset", field, message, origin, hint, code="no_value")
         elif repeats(fields, key):
-            lists.setdefault(key, []).append((flag, text))
+            repeated_texts.setdefault(key, []).append(text)
+            first_origins.setdefault(key, origin)
         else:
             with builder.reading(key, origin):
                 builder.replace(key, read_typed(fields, key, [text], flag), origin)
-    for key, typed in lists.items():
-        with builder.reading(key, origin := Origin("cli", typed[0][0])):
-            builder.replace(key, read_typed(fields, key, [text for _, text in typed]), origin)
+    for key, texts in repeated_texts.items():
+        with builder.reading(key, first_origins[key]):
+            builder.replace(key, read_typed(fields, key, texts), first_origins[key])
     for text in flags.limits:
-        add_typed_limit(builder, text, Origin("cli", "--limit"))
+        add_typed_limit(builder, text, _LIMIT_FLAG)
     for key in flags.locks:
-        add_limit(builder, key, "locked", Origin("cli", "--lock"))
+        add_limit(builder, key, "locked", _LOCK_FLAG)
     return builder.build()
 
 
 def mapping_layer(
     values: Mapping[str, Any], limits: Mapping[str, Any], fields: FieldTable
 ) -> Layer:
+    """Read a host's values and limits as if they were flags. Raises `ConfigError`."""
     builder = LayerBuilder(fields)
-    for spelt, raw in values.items():
-        name = normal(spelt).lstrip("_")
+    for key, raw in values.items():
+        name = normal(key).lstrip("_")
         origin = Origin("cli", flag_of(name))
-        if name not in fields.spellings and name not in fields.file_keys:
-            builder.fail(f"unknown field {quote(spelt)}", origin, hint=fields.suggest(name))
-        elif raw is not None:  # Hosts pass their parsed arguments, the absent ones too.
-            value = os.fspath(raw) if isinstance(raw, os.PathLike) else raw
-            builder.set(fields.spellings.get(name, name), value, origin)
+        if not fields.is_key(name):
+            message = f"unknown field {quote(key)}"
+            builder.fail(message, origin, hint=fields.suggest(name), code="unknown_field")
+            continue
+        if isinstance(raw, os.PathLike):
+            raw = os.fspath(raw)
+        if raw is not None:  # Hosts pass their parsed arguments, the absent ones too.
+            builder.set(fields.spellings.get(name, name), raw, origin)
     for key, rules in limits.items():
-        add_limit(builder, key, rules, Origin("cli", "--lock" if rules == "locked" else "--limit"))
+        origin = _LOCK_FLAG if rules == "locked" else _LIMIT_FLAG
+        add_limit(builder, key, rules, origin)
     return builder.build()

@@ -1,4 +1,4 @@
-"""Limits as they are written: a profile's `limits`, `--limit` and `--lock`."""
+"""Limits are read here as people write them: a profile's `limits`, `--limit` and `--lock`."""
 
 import math
 from collections.abc import Mapping
@@ -24,102 +24,132 @@ RULES = ("min", "max", "allowed", "locked", "on_violation")
 
 
 def add_limits(builder: LayerBuilder, limits: Any, origin: Origin) -> None:
+    """Add all that a profile has under `limits`."""
     if not isinstance(limits, Mapping):
         message = f"limits must map fields to rules, not {quote(limits)}"
-        builder.fail(message, origin, hint="write, for example, n_predict: {max: 1024} under it")
+        hint = "write, for example, n_predict: {max: 1024} under it"
+        builder.fail(message, origin, hint=hint, code="malformed_limit")
         return
     for key, rules in limits.items():
-        place = limits.key_origin(key) if isinstance(limits, Table) else origin
-        add_limit(builder, key, rules, place)
+        if isinstance(limits, Table):
+            origin = limits.key_origin(key)
+        add_limit(builder, key, rules, origin)
 
 
 def add_typed_limit(builder: LayerBuilder, text: str, origin: Origin) -> None:
-    """Add one `FIELD.RULE=VALUE`."""
-    target, equals, value = text.partition("=")
+    """Add one limit that is written as `FIELD.RULE=VALUE`."""
+    target, equals_sign, value = text.partition("=")
     key, dot, rule = target.partition(".")
-    if not (equals and dot):
+    if not (equals_sign and dot):
         message = f"{quote(text)} is not FIELD.RULE=VALUE"
-        builder.fail(message, origin, hint="write, for example, temperature.max=1")
+        hint = "write, for example, temperature.max=1"
+        builder.fail(message, origin, hint=hint, code="malformed_limit")
         return
     with builder.reading(key, origin):
-        raw: Any = Bare(value)
-        if normal(rule) == "allowed":
-            is_json = value.startswith("[")
-            raw = read_json_text(value) if is_json else list(map(Bare, value.split(",")))
-        add_limit(builder, key, {rule: raw}, origin)
+        add_limit(builder, key, {rule: _typed_value(rule, value)}, origin)
+
+
+def _typed_value(rule: str, text: str) -> Any:
+    if normal(rule) != "allowed":
+        return Bare(text)
+    if text.startswith("["):
+        return read_json_text(text)
+    return [Bare(choice) for choice in text.split(",")]
 
 
 def add_limit(builder: LayerBuilder, key: str, rules: Any, origin: Origin) -> None:
+    """Add the limit on one field. `rules` is `"locked"`, or a map from rules to their values."""
+    fields = builder.fields
     name = normal(str(key))
-    field = builder.fields.spellings.get(name) or builder.fields.file_keys.get(name)
+    field = fields.spellings.get(name) or fields.file_keys.get(name)
     if field is None:
-        builder.fail(
-            f"cannot limit the unknown field {quote(key)}",
-            origin,
-            hint=builder.fields.suggest(name),
-        )
-    elif field in builder.fields.runtime:
-        builder.fail(f"{field} needs no limit: no request can set it", origin, field, "remove it")
+        message = f"cannot limit the unknown field {quote(key)}"
+        builder.fail(message, origin, hint=fields.suggest(name), code="unknown_field")
+    elif field == "n_ctx":
+        hint = "set n_ctx instead, which keeps a gateway from passing on a client's num_ctx"
+        builder.fail("n_ctx cannot have a limit", origin, field, hint, code="limit_on_n_ctx")
+    elif field in fields.runtime:
+        message = f"{field} needs no limit: no request can set it"
+        builder.fail(message, origin, field, "remove it", code="limit_on_runtime_field")
     else:
         try:
-            builder.limits.append(_limit(builder, field, rules, origin))
+            builder.limits.append(_read_limit(builder, field, rules, origin))
         except Invalid as error:
-            builder.fail(f"the limit on {field} {error.reason}", origin, field, error.hint)
+            message = f"the limit on {field} {error.reason}"
+            builder.fail(message, origin, field, error.hint, code=error.code)
 
 
-def read_policy(value: Any) -> bool:
-    """Whether `clamp` or `reject` says to reject."""
-    word = normal(value) if isinstance(value, str) else None
-    if word not in ("clamp", "reject"):
+def says_reject(value: Any) -> bool:
+    """Read `clamp` or `reject`, and tell whether it is `reject`. Raises `Invalid`."""
+    if not isinstance(value, str) or normal(value) not in ("clamp", "reject"):
         raise expected("clamp or reject", value)
-    return word == "reject"
+    return normal(value) == "reject"
 
 
-def _limit(builder: LayerBuilder, field: str, rules: Any, origin: Origin) -> Limit:
+def _read_limit(builder: LayerBuilder, field: str, raw_rules: Any, origin: Origin) -> Limit:
+    rules = _read_rules(raw_rules)
     spec = builder.fields.specs[field]
-    bare = Limit(field, origin, endless=spec.endless, scale=spec.scale)
-    if isinstance(rules, str) and normal(rules) == "locked":
-        return bare._replace(locked=True)
-    if not isinstance(rules, Mapping):
-        raise expected('"locked" or a map of rules', rules, "write, for example, {max: 1}")
-    stated = {normal(str(rule)): value for rule, value in rules.items()}
-    for rule, value in stated.items():
-        if rule not in RULES:
-            hint = did_you_mean(rule, RULES) or f"the rules are {', '.join(RULES)}"
-            hint = "use a decimal point, not a comma" if rule.isdigit() else hint
-            raise Invalid(f"has the unknown rule {quote(rule)}", hint)
-        if value is None:
-            raise Invalid(f"has no value for {rule}", "give one, or remove the rule")
-    limit = bare._replace(
-        min=_bound(builder.fields, bare, "min", stated),
-        max=_bound(builder.fields, bare, "max", stated),
-        allowed=_choices(builder, field, stated, origin),
-        locked=read_switch(stated.get("locked", False)),
-        reject=read_policy(stated.get("on_violation", "clamp")),
+    limit = Limit(
+        field=field,
+        origin=origin,
+        min=_read_bound(builder.fields, field, "min", rules),
+        max=_read_bound(builder.fields, field, "max", rules),
+        allowed=_read_allowed(builder, field, rules, origin),
+        locked=read_switch(rules.get("locked", False)),
+        reject=says_reject(rules.get("on_violation", "clamp")),
+        endless=spec.endless,
+        scale=spec.scale,
     )
-    if not str(limit):
-        raise Invalid("limits nothing", "give min, max, allowed or locked; see also --on-limit")
+    if limit.max is not None and limit.size(limit.max) == math.inf:
+        reason = f"limits nothing: {quote(limit.max)} means no bound"
+        raise Invalid(reason, "give a higher max", code="limits_nothing")
+    if limit.min is None and limit.max is None and limit.allowed is None and not limit.locked:
+        hint = "give min, max, allowed or locked; see also --on-limit"
+        raise Invalid("limits nothing", hint, code="limits_nothing")
     return limit
 
 
-def _bound(fields: FieldTable, limit: Limit, rule: str, stated: Mapping[str, Any]) -> Any:
-    if rule not in stated:
+def _read_rules(raw_rules: Any) -> dict[str, Any]:
+    """Return the rules by their proper names. Their values are not read yet."""
+    if isinstance(raw_rules, str) and normal(raw_rules) == "locked":
+        return {"locked": True}
+    if not isinstance(raw_rules, Mapping):
+        reason = f'must be "locked" or a map of rules, not {quote(raw_rules)}'
+        raise Invalid(reason, "write, for example, {max: 1}", code="malformed_limit")
+    rules = {normal(str(rule)): value for rule, value in raw_rules.items()}
+    for rule, value in rules.items():
+        if rule not in RULES:
+            reason = f"has the unknown rule {quote(rule)}"
+            raise Invalid(reason, _unknown_rule_hint(rule), code="unknown_rule")
+        if value is None:
+            hint = "give one, or remove the rule"
+            raise Invalid(f"has no value for {rule}", hint, code="malformed_limit")
+    return rules
+
+
+def _unknown_rule_hint(rule: str) -> str:
+    if rule.isdigit():  # YAML reads `{max: 0,7}` as two keys.
+        return "use a decimal point, not a comma"
+    return did_you_mean(rule, RULES) or f"the rules are {', '.join(RULES)}"
+
+
+def _read_bound(fields: FieldTable, field: str, rule: str, rules: Mapping[str, Any]) -> Any:
+    if rule not in rules:
         return None
-    if not (fields.specs[limit.field].numeric or limit.scale):
-        raise Invalid(f"cannot have a {rule}, as the field is no number", "use allowed or locked")
-    bound = fields.validate(limit.field, stated[rule])
-    if rule == "max" and limit.size(bound) == math.inf:
-        raise Invalid(f"limits nothing: {quote(bound)} means no bound", "give a higher max")
-    return bound
+    spec = fields.specs[field]
+    if not (spec.numeric or spec.scale):
+        reason = f"cannot have a {rule}, as the field is no number"
+        raise Invalid(reason, "use allowed or locked", code="bound_on_unordered_field")
+    return fields.validate(field, rules[rule])
 
 
-def _choices(
-    builder: LayerBuilder, field: str, stated: Mapping[str, Any], origin: Origin
+def _read_allowed(
+    builder: LayerBuilder, field: str, rules: Mapping[str, Any], origin: Origin
 ) -> tuple[Any, ...] | None:
-    if "allowed" not in stated:
+    if "allowed" not in rules:
         return None
-    choices = stated["allowed"]
+    choices = rules["allowed"]
     if not isinstance(choices, list | tuple) or not 0 < len(choices) <= MAX_STRINGS:
         raise expected(f"a list of 1 to {MAX_STRINGS} allowed values", choices)
-    settings = (builder.read(field, choice, origin) for choice in choices)
+    settings = [builder.read(field, choice, origin) for choice in choices]
     return tuple(setting.value for setting in settings if setting)

@@ -1,43 +1,56 @@
-"""One profile in our own format, read to a layer."""
+"""One profile in our own format is read here to a layer and its `when` blocks.
 
+`merge_layers` goes the other way, from layers to one profile that does the same.
+"""
+
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from llmprofiles.base.errors import ConfigError, Problem, quote
+from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.conditions import Condition
+from llmprofiles.core.conditions import TESTS, Condition
 from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.limits import Limit, all_admit, combine, nearest
 from llmprofiles.parsing.builder import LayerBuilder
-from llmprofiles.parsing.table import DoubtfulText, Table
+from llmprofiles.parsing.table import DictTable, DoubtfulText, Table
 from llmprofiles.parsing.text import Text, error_at
-from llmprofiles.settings.fields import PROFILE_KEYS, FieldTable
+from llmprofiles.settings.fields import OTHER_IN_SLOT, PROFILE_KEYS, FieldTable
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.scalars import (
     Invalid,
+    expected,
     is_blank,
     normal,
     read_integer,
     read_switch,
     read_text,
 )
-from llmprofiles.sources.blocks import read_blocks
 from llmprofiles.sources.limit_rules import add_limits
-from llmprofiles.sources.model import anchor_model
 
 VERSION = 1
 MAX_PARENTS = 64
 MAX_NESTING = 8
+MAX_BLOCKS = 256
+MAX_PATTERNS = 64
+LONGEST_PATTERN = 200
 
 _DECODED_IN_FLAGS = ("stop", "dry_sequence_breakers")
 _FREE_TEXT = (*_DECODED_IN_FLAGS, "system_prompt", "penalty_prompt", "chat_template", "description")
+_BLOCK_EXAMPLE = 'write "- if: {reasoning: off}" and under it "then: {temperature: 0.7}"'
 
 
 class Profile(NamedTuple):
+    """A profile holds what one file says, before its `extends` is followed."""
+
     layer: Layer
     extends: tuple[Setting, ...] = ()
-    """The names and paths that it builds on, each with the place that gave it."""
+    """It builds on these names and paths, each with the place that gave it."""
     blocks: tuple[tuple[Condition, "Profile"], ...] = ()
+    """Each block is a condition, and a profile that applies under it."""
 
 
 def read_profile(document: Any, text: Text, path: Path, fields: FieldTable) -> Profile:
@@ -45,110 +58,185 @@ def read_profile(document: Any, text: Text, path: Path, fields: FieldTable) -> P
     if document is None:
         document = Table()
     if not isinstance(document, Table):
-        first = next(n for n, line in enumerate(text.lines, 1) if line.strip()[:1] not in ("", "#"))
         message = f"a profile is a list of fields and values, not {quote(document)}"
-        raise error_at(text.span(first), message, 'write lines such as "temperature: 0.7"')
+        hint = 'write lines such as "temperature: 0.7"'
+        raise error_at(text.span(_first_line_number(text)), message, hint, code="not_a_map")
     builder = LayerBuilder(fields, path.parent)
     builder.files.append(path)
     return read_table(document, builder)
 
 
-def read_table(document: Table, builder: LayerBuilder, depth: int = 0) -> Profile:
-    """`depth` is the number of blocks around it."""
-    _check_version(document)
-    fields = builder.fields
-    description, extends, notices_unknown = None, (), False
-    blocks: list[tuple[Condition, Profile]] = []
-    for key, raw in document.items():
-        name, origin = normal(key), document.origin(key)
-        if name == "$schema":  # For editors.
-            continue
-        if (
-            name not in fields.spellings
-            and name not in fields.file_keys
-            and name not in PROFILE_KEYS
-        ):
-            hint = fields.suggest(name, *PROFILE_KEYS) or fields.where_listed
-            builder.fail(f"unknown field {quote(key)}", document.key_origin(key), name, hint)
-        elif raw is None or (raw == "" and name in ("grammar", "json_schema")):
-            _unset(builder, key, document.key_origin(key))
-        elif name == "limits":
-            add_limits(builder, raw, origin)
-        elif name not in PROFILE_KEYS:
-            field = fields.spellings.get(name, name)
-            builder.set(field, raw, origin)
-            _notice_doubts(builder, field, document.doubts.get(key, []))
-        else:
-            with builder.reading(name, origin):
-                if name == "description":
-                    description = read_text(raw).strip()
-                    _notice_doubts(builder, name, document.doubts.get(key, []))
-                elif name == "extends":
-                    extends = _parents(raw, origin)
-                elif name == "notice_unknown_model":
-                    notices_unknown = read_switch(raw)
-                elif name == "when":
-                    blocks += _blocks(builder, raw, origin, depth + 1)
-    anchor_model(builder)
-    known = tuple(test for test, _ in blocks if notices_unknown and test.tests_model)
-    return Profile(builder.build(description)._replace(known_models=known), extends, tuple(blocks))
+def _first_line_number(text: Text) -> int:
+    """Return the number of the first line that is neither blank nor a comment."""
+    for number, line in enumerate(text.lines, start=1):
+        if line.strip() and not line.strip().startswith("#"):
+            return number
+    return 1
 
 
-def _blocks(
-    builder: LayerBuilder, raw: Any, origin: Origin, depth: int
-) -> Iterator[tuple[Condition, Profile]]:
-    if depth > MAX_NESTING:
-        raise Invalid(f"nests deeper than the limit of {MAX_NESTING} blocks", "flatten it")
-    for condition, body in read_blocks(builder, raw, origin):
-        inner = LayerBuilder(builder.fields, builder.folder)
-        inner.files += builder.files[:1]  # The profile itself.
-        with builder.reading("then", condition.origin):
-            yield condition, read_table(body, inner, depth)
+def read_table(table: Table, builder: LayerBuilder, depth: int = 0) -> Profile:
+    """Read a profile's keys into `builder`. `depth` is the number of blocks around them."""
+    _check_version(table)
+    reader = _ProfileReader(table, builder, depth)
+    for key in table:
+        reader.read_key(key)
+    return reader.finish()
 
 
-def _check_version(document: Table) -> None:
+def anchor_model(builder: LayerBuilder) -> None:
+    """Make the path to a model that a file names start from that file's folder."""
+    model = builder.settings.get("model")
+    if model is None or builder.folder is None:
+        return
+    if ModelRef.of(model.value, builder.folder).kind == "path":
+        path = os.path.normpath(builder.folder / model.value)
+        builder.settings["model"] = Setting(path, model.origin)
+
+
+def _check_version(table: Table) -> None:
     """Stop at once on a later format, whose other keys would only give misleading errors."""
-    for key, raw in document.items():
-        if normal(key) == "version" and raw is not None:
+    for key, raw in table.items():
+        if normal(key) != "version" or raw is None:
+            continue
+        try:
+            version = read_integer(raw)
+        except Invalid:
+            version = 0
+        if version == VERSION:
+            continue
+        problem = Problem(
+            message=f"this release reads profile version {VERSION}, not {quote(raw)}",
+            origin=table.origin(key),
+            hint="upgrade llmprofiles" if version > VERSION else f"write version: {VERSION}",
+            code="unknown_version",
+        )
+        raise ConfigError(problem)
+
+
+class _ProfileReader:
+    """It reads the keys of one profile, or of one block's `then`."""
+
+    def __init__(self, table: Table, builder: LayerBuilder, depth: int) -> None:
+        self._table = table
+        self._builder = builder
+        self._depth = depth
+        self._description: str | None = None
+        self._extends: tuple[Setting, ...] = ()
+        self._blocks: list[tuple[Condition, Profile]] = []
+        self._notices_unknown_model = False
+
+    def read_key(self, key: str) -> None:
+        fields = self._builder.fields
+        name = normal(key)
+        raw = self._table[key]
+        if name == "$schema":  # It is for editors.
+            return
+        if not fields.is_key(name) and name not in PROFILE_KEYS:
+            message = f"unknown field {quote(key)}"
+            hint = fields.suggest(name, *PROFILE_KEYS) or fields.where_listed
+            origin = self._table.key_origin(key)
+            self._builder.fail(message, origin, name, hint, code="unknown_field")
+        elif raw is None or (raw == "" and name in ("grammar", "json_schema")):
+            self._notice_no_value(key)
+        elif name in PROFILE_KEYS:
             try:
-                version = read_integer(raw)
-            except Invalid:
-                version = 0
-            if version != VERSION:
-                message = f"this release reads profile version {VERSION}, not {quote(raw)}"
-                hint = "upgrade llmprofiles" if version > VERSION else f"write version: {VERSION}"
-                raise ConfigError(Problem(message, document.origin(key), hint=hint))
+                self._read_profile_key(key, raw)
+            except Invalid as error:
+                message = f"{name} {error.reason}"
+                origin = self._table.origin(key)
+                self._builder.fail(message, origin, name, error.hint, code=error.code)
+        else:
+            field = fields.spellings.get(name, name)
+            self._builder.set(field, raw, self._table.origin(key))
+            self._notice_misread_texts(key, field)
 
+    def finish(self) -> Profile:
+        """Return the profile, or raise `ConfigError` with all that is wrong with it."""
+        anchor_model(self._builder)
+        layer = self._builder.build(self._description)
+        if self._notices_unknown_model:
+            known_models = [condition for condition, _ in self._blocks if condition.tests_model]
+            layer = layer._replace(known_models=tuple(known_models))
+        return Profile(layer=layer, extends=self._extends, blocks=tuple(self._blocks))
 
-def _unset(builder: LayerBuilder, key: str, origin: Origin) -> None:
-    name = normal(key)
-    message = f"{key} ({origin.short}) has no value, so it sets nothing"
-    commented = origin.span and "#" in origin.span.text
-    hint = "# starts a comment, so put such text in quotes" if commented else None
-    builder.notice("unset", builder.fields.spellings.get(name, name), message, origin, hint)
+    def _read_profile_key(self, key: str, raw: Any) -> None:
+        origin = self._table.origin(key)
+        match normal(key):
+            case "description":
+                self._description = read_text(raw).strip()
+                self._notice_misread_texts(key, "description")
+            case "extends":
+                self._extends = _read_extends(raw, origin)
+            case "limits":
+                add_limits(self._builder, raw, origin)
+            case "notice_unknown_model":
+                self._notices_unknown_model = read_switch(raw)
+            case "when":
+                self._read_blocks(raw, origin)
 
+    def _read_blocks(self, raw: Any, origin: Origin) -> None:
+        if self._depth >= MAX_NESTING:
+            reason = f"nests deeper than the limit of {MAX_NESTING} blocks"
+            raise Invalid(reason, "flatten it", code="too_large")
+        if not isinstance(raw, list | tuple):
+            raise expected("a list of blocks", raw, _BLOCK_EXAMPLE)
+        if len(raw) > MAX_BLOCKS:
+            reason = f"has {len(raw)} blocks, and the limit is {MAX_BLOCKS}"
+            raise Invalid(reason, "merge some of them", code="too_large")
+        for entry in raw:
+            if not isinstance(entry, Mapping) or not entry:
+                raise expected("a list of blocks with if and then", entry, _BLOCK_EXAMPLE)
+            self._read_block(_as_table(entry, origin), origin)
 
-def _notice_doubts(builder: LayerBuilder, field: str, doubts: list[DoubtfulText]) -> None:
-    """Tell of texts that YAML reads otherwise than they were probably meant."""
-    for doubt in doubts:
-        origin = Origin.at(doubt.span)
-        if doubt.escape and field in _DECODED_IN_FLAGS:
-            message = (
-                f"{field} ({origin.short}) holds {doubt.escape} as plain characters, "
-                "since YAML decodes escapes only in double quotes"
-            )
-            hint = f'write "{doubt.escape}", or "\\{doubt.escape}" if you mean the backslash'
-            builder.notice("adjusted", field, message, origin, hint, code="undecoded_escape")
-        elif _may_be_cut(field, doubt):
-            message = (
-                f"{field} ({origin.short}) ends at {quote(doubt.text[-30:])}, "
-                "since YAML starts a comment at a # after a space"
-            )
-            hint = "put the text in quotes, with or without the rest of the line"
-            builder.notice("adjusted", field, message, origin, hint, code="cut_at_comment")
+    def _read_block(self, block: Table, origin: Origin) -> None:
+        key_of = {normal(key): key for key in block}
+        problem = _block_shape_problem(block, key_of)
+        if problem:
+            self._builder.problems.append(problem)
+            return
+        tests = _as_table(block[key_of["if"]], origin)
+        body = _as_table(block[key_of["then"]], origin)
+        condition = _read_condition(self._builder, tests, block.key_origin(key_of["if"]))
+        body_builder = LayerBuilder(self._builder.fields, self._builder.folder)
+        body_builder.files += self._builder.files[:1]  # The first is the profile itself.
+        with self._builder.reading("then", condition.origin):
+            profile = read_table(body, body_builder, self._depth + 1)
+            self._blocks.append((condition, profile))
+
+    def _notice_no_value(self, key: str) -> None:
+        origin = self._table.key_origin(key)
+        field = self._builder.fields.spellings.get(normal(key), normal(key))
+        message = f"{key} ({origin.short}) has no value, so it sets nothing"
+        hint = None
+        if origin.span and "#" in origin.span.text:
+            hint = "# starts a comment, so put such text in quotes"
+        self._builder.notice("unset", field, message, origin, hint, code="no_value")
+
+    def _notice_misread_texts(self, key: str, field: str) -> None:
+        """Tell of texts that YAML reads otherwise than they were probably meant."""
+        for doubt in self._table.doubts.get(key, []):
+            origin = Origin.at(doubt.span)
+            if doubt.escape and field in _DECODED_IN_FLAGS:
+                code = "undecoded_escape"
+                message = (
+                    f"{field} ({origin.short}) holds {doubt.escape} as plain characters, "
+                    "since YAML decodes escapes only in double quotes"
+                )
+                hint = f'write "{doubt.escape}", or "\\{doubt.escape}" if you mean the backslash'
+            elif _may_be_cut(field, doubt):
+                code = "cut_at_comment"
+                message = (
+                    f"{field} ({origin.short}) ends at {quote(doubt.text[-30:])}, "
+                    "since YAML starts a comment at a # after a space"
+                )
+                hint = "put the text in quotes, with or without the rest of the line"
+            else:
+                continue
+            self._builder.notice("adjusted", field, message, origin, hint, code=code)
 
 
 def _may_be_cut(field: str, doubt: DoubtfulText) -> bool:
+    """Tell whether what YAML took for a comment may be the rest of the text."""
     if doubt.comment is None or doubt.text.lower() == "false":
         return False
     if field in _FREE_TEXT:
@@ -158,10 +246,163 @@ def _may_be_cut(field: str, doubt: DoubtfulText) -> bool:
     return field in ("json_schema", "grammar") and bool(re.match(r" #\S", doubt.comment))
 
 
-def _parents(raw: Any, origin: Origin) -> Any:
-    names = raw if isinstance(raw, list | tuple) else [raw]
+def _read_extends(raw: Any, origin: Origin) -> tuple[Setting, ...]:
+    names = _as_list(raw)
     if len(names) > MAX_PARENTS:
-        raise Invalid(f"has {len(names)} entries, and the limit is {MAX_PARENTS}")
-    if any(map(is_blank, names)):
+        reason = f"has {len(names)} entries, and the limit is {MAX_PARENTS}"
+        raise Invalid(reason, code="too_large")
+    if any(is_blank(name) for name in names):
         raise Invalid("has an empty entry", "give a profile's name or path")
     return tuple(Setting(read_text(name), origin) for name in names)
+
+
+def _as_list(raw: Any) -> Sequence[Any]:
+    if isinstance(raw, list | tuple):
+        return raw
+    return [raw]
+
+
+def _as_table(mapping: Mapping[Any, Any], origin: Origin) -> Table:
+    if isinstance(mapping, Table):
+        return mapping
+    return DictTable(mapping, origin)
+
+
+# Blocks
+
+
+def _block_shape_problem(block: Table, key_of: Mapping[str, str]) -> Problem | None:
+    """Return what is wrong, unless a block has just `if` and `then`, each with a map."""
+    for name, key in key_of.items():
+        if name not in ("if", "then"):
+            return Problem(
+                message=f"a block has only if and then, not {quote(key)}",
+                origin=block.key_origin(key),
+                hint="indent it under then",
+                code="malformed_block",
+            )
+    first_key = next(iter(block))
+    for name in ("if", "then"):
+        if name not in key_of or not isinstance(block[key_of[name]], Mapping):
+            return Problem(
+                message=f"a block needs a map under {name}",
+                origin=block.key_origin(key_of.get(name, first_key)),
+                hint=_BLOCK_EXAMPLE,
+                code="malformed_block",
+            )
+    return None
+
+
+def _read_condition(builder: LayerBuilder, tests: Table, origin: Origin) -> Condition:
+    if not tests:
+        hint = f"give {' or '.join(TESTS)}"
+        builder.fail("if tests nothing", origin, hint=hint, code="empty_condition")
+    values_of_test = {}
+    for key, raw in tests.items():
+        test = normal(key)
+        if test not in TESTS:
+            message = f"a block cannot test {quote(key)}"
+            hint = did_you_mean(test, TESTS) or f"it can test {', '.join(TESTS)}"
+            builder.fail(message, tests.key_origin(key), hint=hint, code="unknown_test")
+            continue
+        with builder.reading(test, tests.origin(key)):
+            values_of_test[test] = _read_test(builder.fields, test, raw)
+    return Condition(origin=origin, **values_of_test)
+
+
+def _read_test(fields: FieldTable, test: str, raw: Any) -> tuple[str, ...]:
+    entries = _as_list(raw)
+    if not 0 < len(entries) <= MAX_PATTERNS or any(is_blank(entry) for entry in entries):
+        raise expected(f"a value, or a list of 1 to {MAX_PATTERNS}", raw)
+    if test == "reasoning":
+        values = [fields.validate("reasoning", entry) for entry in entries]
+    else:
+        values = [_read_pattern(entry) for entry in entries]
+    return tuple(dict.fromkeys(values))
+
+
+def _read_pattern(raw: Any) -> str:
+    pattern = read_text(raw).strip()
+    if len(pattern) > LONGEST_PATTERN:
+        raise expected(f"a pattern of at most {LONGEST_PATTERN} characters", raw)
+    return pattern
+
+
+def forbidden_in_block(condition: Condition, layer: Layer, fields: FieldTable) -> Iterator[Problem]:
+    """Yield a problem for each thing that `layer` may not do under this condition."""
+
+    def problem(reason: str, field: str, origin: Origin) -> Problem:
+        return Problem(
+            message=f"the block at {condition.origin.source} {reason}",
+            origin=origin,
+            field=field,
+            hint="move it out of the block",
+            code="forbidden_in_block",
+        )
+
+    tests_mode = bool(condition.reasoning)
+    for field, setting in layer.settings.items():
+        origin = setting.origin
+        if field == "model":
+            yield problem("cannot set model, which decides what blocks apply", field, origin)
+        elif tests_mode and field == "reasoning":
+            yield problem("tests reasoning, so it cannot set it", field, origin)
+        elif tests_mode and field in fields.runtime and field != "system_prompt":
+            yield problem(f"cannot set {field}, as a request picks the mode", field, origin)
+    for limit in layer.limits:
+        if tests_mode and limit.field == "reasoning":
+            yield problem("tests reasoning, so it cannot limit it", limit.field, limit.origin)
+
+
+# From layers to one profile
+
+
+def merge_layers(layers: Sequence[Layer], around: Sequence[Limit] = (), *, reject: bool) -> Profile:
+    """Return one profile that does what these layers and their blocks do.
+
+    `around` are the limits outside of the layers that hold wherever they do. With `reject`,
+    every limit of the profile rejects.
+    """
+    own_limits: list[Limit] = []
+    known_models: list[Condition] = []
+    for layer in layers:
+        if not layer.when:
+            own_limits += layer.limits
+            known_models += layer.known_models
+    if reject:
+        own_limits = [limit._replace(reject=True) for limit in own_limits]
+    limits = [*around, *own_limits]
+
+    settings: dict[str, Setting] = {}
+    set_above: set[str] = set()
+    block_layers: list[Layer] = []
+    # Go from the top down, since a block lies on top of its file, but not of what came above it.
+    for layer in reversed(layers):
+        kept = {
+            field: _within_limits(field, setting, limits)
+            for field, setting in layer.without(set_above).settings.items()
+        }
+        if layer.when:
+            block_layers.insert(0, layer._replace(settings=kept))
+            continue
+        settings.update(kept)
+        set_above.update(kept)
+        for field, other in OTHER_IN_SLOT.items():
+            if field in kept and kept[field].value:
+                set_above.add(other)
+
+    blocks = []
+    for condition, group in groupby(block_layers, key=lambda layer: layer.when[0]):
+        inner_layers = [layer._replace(when=layer.when[1:]) for layer in group]
+        blocks.append((condition, merge_layers(inner_layers, limits, reject=reject)))
+    merged = Layer(settings=settings, limits=tuple(own_limits), known_models=tuple(known_models))
+    return Profile(layer=merged, blocks=tuple(blocks))
+
+
+def _within_limits(field: str, setting: Setting, limits: Sequence[Limit]) -> Setting:
+    """Clamp a value as another file's limit would. Within one file, the clash is an error."""
+    field_limits = [limit for limit in limits if limit.field == field]
+    if all_admit(field_limits, setting.value):
+        return setting
+    clamped = nearest(combine(field_limits), setting.value, fallback=setting.value)
+    return Setting(clamped, setting.origin)

@@ -1,8 +1,7 @@
-"""The `profile` layers: finds each profile, and follows `extends`."""
+"""The `profile` layers are loaded here: each profile is found, read, and its `extends` followed."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,17 +9,18 @@ from typing import TYPE_CHECKING
 from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, printable, quote
 from llmprofiles.base.files import bundled
 from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
+from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.conditions import Condition
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import applied_once
+from llmprofiles.core.layer import Layer, Setting, applied_once
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.table import DictTable
 from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, decode, read_file
 from llmprofiles.parsing.yaml_file import load_document
 from llmprofiles.settings.fields import PROFILE_KEYS, FieldTable
 from llmprofiles.settings.scalars import normal
-from llmprofiles.sources.blocks import forbidden
-from llmprofiles.sources.profile_file import Profile, read_profile, read_table
+from llmprofiles.sources.environment import Environment
+from llmprofiles.sources.profile_file import Profile, forbidden_in_block, read_profile, read_table
 from llmprofiles.sources.search import (
     SUFFIXES,
     Address,
@@ -31,11 +31,7 @@ from llmprofiles.sources.search import (
     shown_profile,
     split_address,
 )
-from llmprofiles.tools.common.file_names import (
-    NEVER_OURS,
-    holds_overrides,
-    is_manifest,
-)
+from llmprofiles.tools.common.file_names import NEVER_OURS, holds_overrides, is_manifest
 
 if TYPE_CHECKING:
     from llmprofiles.tools.common.source import Source
@@ -43,18 +39,32 @@ if TYPE_CHECKING:
 MAX_EXTENDS_DEPTH = 32
 MAX_PROFILES = 256
 MAX_LAYERS = 1024
+
 LIVE_FORMAT = "props"
-_LIVE_SECONDS = 30
-_KEY_PLACE = "a variable to it, and read the server with llmprof import URL --key-env VARIABLE"
-_NEUTRAL = os.path.realpath(bundled("profiles") / "neutral.yaml")
-"""It fills in what a maker left unsaid, which is no reason to refuse a limit."""
+"""A running server's settings are read in this format."""
+
+_LIVE_TIMEOUT_SECONDS = 30
+_BUNDLED_FOLDER = os.path.realpath(bundled("profiles"))
+_NEUTRAL = "neutral.yaml"
+
+_Trail = dict[str, str]
+"""It maps the identity of each profile that led to this one to its shown name, in order."""
 
 
 def profile_layers(
-    references: Iterable[Setting], search: Search, fields: FieldTable, folder: Path | None = None
+    references: Iterable[Setting],
+    search: Search,
+    fields: FieldTable,
+    folder: Path | None = None,
+    *,
+    environment: Environment | None = None,
 ) -> list[Layer]:
-    """The layers of these names, paths or dicts and of all that they extend, the lowest first."""
-    return _Loader(search, fields).named(references, folder)
+    """Load these names, paths or dicts and all that they extend, the lowest layer first.
+
+    `folder` is that of the file which names them, if one does. A reference to a server gets the
+    key that `environment` has for it.
+    """
+    return _Loader(search, fields, environment).load_named(references, folder)
 
 
 def layers_of(profile: Profile, folder: Path, search: Search, fields: FieldTable) -> list[Layer]:
@@ -63,9 +73,10 @@ def layers_of(profile: Profile, folder: Path, search: Search, fields: FieldTable
     Such a file names its profiles outright, as `--profile` does.
     """
     loader = _Loader(search, fields)
-    named = loader.named(profile.extends, folder)
-    own = loader.flatten(profile._replace(extends=()), None, folder, {})
-    return applied_once([*named, *own])
+    named_layers = loader.load_named(profile.extends, folder)
+    own = Profile(layer=profile.layer, blocks=profile.blocks)
+    own_layers = loader.flatten(own, identity=None, folder=folder, trail={})
+    return applied_once([*named_layers, *own_layers])
 
 
 def layers_if_saved(
@@ -85,17 +96,20 @@ def locate_profile(
     `named_in` is the profile whose `extends` holds the reference, if one does.
     """
     folder = None
-    trail = {}
+    extending = None
     if named_in is not None:
         folder = named_in.parent
-        trail[os.path.realpath(named_in)] = shown_profile(named_in)
-    name = split_address(reference.value, folder, reference.origin).name
-    return _Loader(search, fields).locate(reference._replace(value=name), folder, trail)[0]
+        extending = os.path.realpath(named_in)
+    address = _file_address(reference, search, folder)
+    return _candidates(address.name, reference.origin, search, folder, extending)[0]
+
+
+# Following `extends`
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Loaded:
-    """The layers that one reference gives, and what there is to say about the reference."""
+class _LoadedProfile:
+    """It holds the layers that one reference gives, and the notices about that reference."""
 
     layers: list[Layer]
     identity: str | None = None
@@ -103,66 +117,33 @@ class _Loaded:
 
 
 class _Loader:
-    """Each `trail` holds the profiles that led to this one, by identity, with their shown names."""
+    """It loads profiles, and reads each file once however often that is reached."""
 
-    def __init__(self, search: Search, fields: FieldTable) -> None:
-        self.fields = fields
-        self.search = search
-        self.loaded: dict[str, list[Layer]] = {}
+    def __init__(
+        self, search: Search, fields: FieldTable, environment: Environment | None = None
+    ) -> None:
+        self._search = search
+        self._fields = fields
+        self._environment = environment
+        self._layers_by_identity: dict[str, list[Layer]] = {}
 
-    def named(self, references: Iterable[Setting], folder: Path | None) -> list[Layer]:
+    def load_named(self, references: Iterable[Setting], folder: Path | None) -> list[Layer]:
         """Load profiles that are named outright. Each applies where it is named."""
         layers = []
         for reference in references:
-            loaded = self.load(reference, folder, {})
+            loaded = self._load(reference, folder, trail={})
             for layer in loaded.layers:
                 if layer.identity == loaded.identity:
                     layer = layer._replace(notices=(*loaded.notices, *layer.notices))
                 layers.append(layer)
         return applied_once(layers)
 
-    def load(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> _Loaded:
-        if isinstance(reference.value, Mapping):
-            table = DictTable(reference.value, reference.origin)
-            profile = read_table(table, LayerBuilder(self.fields))
-            return _Loaded(layers=self.flatten(profile, None, None, trail))
-        # A file that someone shared must not make us contact a server.
-        if is_url(reference.value) and folder is None:
-            source = live_source(reference.value, self.fields, reference.origin)
-            layer = read_any(source, Address("", LIVE_FORMAT)).layer
-            return _Loaded(layers=[layer._replace(identity=reference.value)])
-        address = split_address(reference.value, folder, reference.origin)
-        path, *hidden = self.locate(reference._replace(value=address.name), folder, trail)
-        identity = os.path.realpath(path)
-        shown = shown_profile(path)
-        if address.format or address.section is not None:
-            identity = f"{address.format}:{identity}#{address.section}"
-        if identity in trail:
-            cycle = " → ".join([*list(trail.values())[list(trail).index(identity) :], shown])
-            hint = "remove one of these extends"
-            raise ConfigError(
-                Problem(f"extends makes a cycle: {cycle}", reference.origin, hint=hint)
-            )
-        if len(trail) > MAX_EXTENDS_DEPTH or len(self.loaded) > MAX_PROFILES:
-            limits = f"{MAX_EXTENDS_DEPTH} levels and {MAX_PROFILES} profiles"
-            message = f"extends goes past the limits of {limits}"
-            raise ConfigError(Problem(message, reference.origin, hint="merge some of them"))
-        if identity not in self.loaded:
-            profile = _read(path, shown, address, reference.origin, self.fields)
-            if identity == _NEUTRAL:
-                profile = profile._replace(layer=profile.layer._replace(yields=True))
-            trail = trail | {identity: shown}
-            self.loaded[identity] = self.flatten(profile, identity, path.parent, trail)
-        layers = self.loaded[identity]
-        notices = tuple(self.hiding_notices(reference, path, hidden, layers))
-        return _Loaded(layers=layers, identity=identity, notices=notices)
-
     def flatten(
         self,
         profile: Profile,
         identity: str | None,
         folder: Path | None,
-        trail: dict[str, str],
+        trail: _Trail,
         *,
         is_block: bool = False,
     ) -> list[Layer]:
@@ -170,79 +151,226 @@ class _Loader:
         layers: list[Layer] = []
         notices = list(profile.layer.notices)
         for reference in profile.extends:
-            parent = self.load(reference, folder, trail)
+            parent = self._load(reference, folder, trail)
             notices += parent.notices
             if is_block:  # A block names its profiles, so they apply in the block.
                 layers += parent.layers
                 continue
-            if any(x.identity == parent.identity and not x.when for x in layers):
-                notices.append(_listed_late(reference))
+            if any(layer.identity == parent.identity and not layer.when for layer in layers):
+                notices.append(_listed_late_notice(reference))
             layers += [layer._replace(inherited_at=reference.origin) for layer in parent.layers]
         layers.append(profile.layer._replace(identity=identity, notices=tuple(notices)))
         layers = applied_once(layers)
+
         problems: list[Problem] = []
-        for place, (condition, body) in enumerate(profile.blocks):
+        for number, (condition, body) in enumerate(profile.blocks):
             for layer in self.flatten(body, "", folder, trail, is_block=True):
-                problems += forbidden(condition, layer, self.fields)
-                layers.append(_in_block(layer, condition, identity, place))
+                problems += forbidden_in_block(condition, layer, self._fields)
+                layers.append(_in_block(layer, condition, identity, number))
             if len(layers) > MAX_LAYERS:
                 message = f"blocks and what they extend go past the limit of {MAX_LAYERS} layers"
-                raise ConfigError(Problem(message, condition.origin, hint="merge some of them"))
+                raise _too_large(message, condition.origin)
         if problems:
             raise ConfigError(*problems)
         return applied_once(layers)
 
-    def locate(self, reference: Setting, folder: Path | None, trail: dict[str, str]) -> list[Path]:
-        """List the file that a name or a path means, and then the files that it hides."""
-        name: str = reference.value
-        if is_url(name):
-            hint = "make one with llmprof import URL -o FILE"
-            message = f"a file is needed here, not the URL {quote(name)}"
-            raise ConfigError(Problem(message, reference.origin, hint=hint))
-        path = (folder or Path()) / os.path.expanduser(name)
-        if is_path(name):
-            return [path]
-        searched = list(self.search.matches(name))
-        as_spelt = [path] if os.path.isfile(path) else []
-        if folder is None:
-            found = searched or as_spelt
-        else:
-            found = [*files_called(name, folder), *as_spelt, *searched]
-        if not found:
-            names = self.search.names()
-            hint = did_you_mean(name, names) or f"give a path, or one of {', '.join(names)}"
-            raise ConfigError(
-                Problem(f"no profile is called {quote(name)}", reference.origin, hint=hint)
-            )
-        files = _by_real_path(found)
-        extending = next(reversed(trail), None)
-        if extending not in files:
-            return list(files.values())
-        # A profile that extends its own name means the one that it hides.
-        in_order = _by_real_path(searched)
-        if extending in in_order:
-            others = list(in_order.values())[list(in_order).index(extending) + 1 :]
-        else:
-            others = [file for real, file in files.items() if real != extending]
-        return others or [files[extending]]
+    def _load(self, reference: Setting, folder: Path | None, trail: _Trail) -> _LoadedProfile:
+        if isinstance(reference.value, Mapping):
+            table = DictTable(reference.value, reference.origin)
+            profile = read_table(table, LayerBuilder(self._fields))
+            layers = self.flatten(profile, identity=None, folder=None, trail=trail)
+            return _LoadedProfile(layers=layers)
+        # A file that someone shared must not make us contact a server.
+        if folder is None and _names_a_server(reference.value, self._search, folder):
+            return _LoadedProfile(layers=[self._load_server(reference)])
+        return self._load_file(reference, folder, trail)
 
-    def hiding_notices(
-        self, reference: Setting, path: Path, hidden: list[Path], layers: list[Layer]
-    ) -> Iterator[Notice]:
-        """Tell of the profile that `path` hides, unless `path` builds on it."""
-        if not hidden:
-            return
-        reached = {os.path.realpath(file) for layer in layers for file in layer.files}
-        if any(os.path.realpath(file) in reached for file in hidden):
-            return
-        origin = reference.origin
-        hint = "give a path to say which one is meant"
-        message = (
-            f"{quote(reference.value)} ({origin.short}) is {path.name} "
-            f"{self.search.place_of(path)}, which hides {hidden[0].name} "
-            f"{self.search.place_of(hidden[0])}; {hint}"
+    def _load_server(self, reference: Setting) -> Layer:
+        key = None
+        prefix = PREFIX
+        if self._environment:
+            key = self._environment.key_for(URL.parse(reference.value, reference.origin))
+            prefix = self._environment.prefix
+        key_place = _upstream_key_place(prefix)
+        source = live_source(reference.value, self._fields, reference.origin, key, key_place)
+        profile = read_any(source, Address(name="", format=LIVE_FORMAT))
+        return profile.layer._replace(identity=reference.value)
+
+    def _load_file(self, reference: Setting, folder: Path | None, trail: _Trail) -> _LoadedProfile:
+        address = _file_address(reference, self._search, folder)
+        extending = next(reversed(trail), None)
+        path, *hidden = _candidates(address.name, reference.origin, self._search, folder, extending)
+        shown_name = shown_profile(path)
+        identity = os.path.realpath(path)
+        if address.format or address.section is not None:
+            identity = f"{address.format}:{identity}#{address.section}"
+
+        if identity in trail:
+            raise _cycle_error(trail, identity, shown_name, reference.origin)
+        if len(trail) > MAX_EXTENDS_DEPTH or len(self._layers_by_identity) > MAX_PROFILES:
+            limits = f"{MAX_EXTENDS_DEPTH} levels and {MAX_PROFILES} profiles"
+            raise _too_large(f"extends goes past the limits of {limits}", reference.origin)
+
+        if identity not in self._layers_by_identity:
+            profile = _read_file(path, shown_name, address, reference.origin, self._fields)
+            if os.path.dirname(identity) == _BUNDLED_FOLDER:
+                profile = _with_fillers(profile, os.path.basename(identity), self._fields)
+            longer_trail = trail | {identity: shown_name}
+            layers = self.flatten(profile, identity, path.parent, longer_trail)
+            self._layers_by_identity[identity] = layers
+        layers = self._layers_by_identity[identity]
+
+        notices = []
+        if hidden and not _builds_on_any(layers, hidden):
+            notices.append(_hiding_notice(reference, path, hidden[0], self._search))
+        return _LoadedProfile(layers=layers, identity=identity, notices=tuple(notices))
+
+
+def _in_block(layer: Layer, condition: Condition, owner: str | None, number: int) -> Layer:
+    """Put a layer under a block's condition. `owner` is the identity of the block's profile."""
+    layer = layer._replace(when=(condition, *layer.when))
+    if layer.inherited:
+        return layer
+    if owner is None:
+        return layer._replace(identity=None)
+    # What a block names is a part of that block, and no repeat of the same profile elsewhere.
+    return layer._replace(identity=f"{owner}\0{number}\0{layer.identity}")
+
+
+def _with_fillers(profile: Profile, file_name: str, fields: FieldTable) -> Profile:
+    """Mark the values with which a bundled profile fills in what a model's maker left unsaid.
+
+    They are no reason to refuse a limit. `neutral` has only these, and a maker's profile
+    repeats some, so that it replaces all that another maker's set.
+    """
+    settings = profile.layer.settings
+    if file_name == _NEUTRAL:
+        fillers = list(settings)
+    elif any(parent.value == _NEUTRAL for parent in profile.extends):
+        fillers = [
+            field
+            for field, setting in settings.items()
+            if field != "temperature" and fields.is_off(field, setting.value)
+        ]
+    else:
+        return profile
+    layer = profile.layer._replace(fillers=tuple(fillers))
+    return Profile(layer=layer, extends=profile.extends, blocks=profile.blocks)
+
+
+def _builds_on_any(layers: list[Layer], files: list[Path]) -> bool:
+    real_paths = {os.path.realpath(file) for file in files}
+    for layer in layers:
+        if any(os.path.realpath(file) in real_paths for file in layer.files):
+            return True
+    return False
+
+
+def _too_large(message: str, origin: Origin) -> ConfigError:
+    problem = Problem(message=message, origin=origin, hint="merge some of them", code="too_large")
+    return ConfigError(problem)
+
+
+def _cycle_error(trail: _Trail, identity: str, shown_name: str, origin: Origin) -> ConfigError:
+    start = list(trail).index(identity)
+    names = [*list(trail.values())[start:], shown_name]
+    problem = Problem(
+        message=f"extends makes a cycle: {' → '.join(names)}",
+        origin=origin,
+        hint="remove one of these extends",
+        code="extends_cycle",
+    )
+    return ConfigError(problem)
+
+
+def _hiding_notice(reference: Setting, path: Path, hidden: Path, search: Search) -> Notice:
+    hint = "give a path to say which one is meant"
+    message = (
+        f"{quote(reference.value)} ({reference.origin.short}) is {path.name} "
+        f"{search.place_of(path)}, which hides {hidden.name} {search.place_of(hidden)}; {hint}"
+    )
+    return Notice(
+        kind="info",
+        field=None,
+        message=printable(message),
+        origin=reference.origin,
+        hint=hint,
+        code="hides_profile",
+    )
+
+
+def _listed_late_notice(reference: Setting) -> Notice:
+    hint = "list it first, or leave it out"
+    message = (
+        f"{quote(os.path.basename(reference.value))} ({reference.origin.short}) does not win over "
+        f"the entries before it, since one of them builds on it; {hint}"
+    )
+    return Notice(
+        kind="conflict",
+        field=None,
+        message=message,
+        origin=reference.origin,
+        hint=hint,
+        code="base_listed_late",
+    )
+
+
+# Finding a profile's file
+
+
+def _names_a_server(name: str, search: Search, folder: Path | None) -> bool:
+    if not is_url(name, folder):
+        return False
+    # A profile may be called `qwen3:8`.
+    is_beside = folder is not None and any(files_called(name, folder))
+    return not is_beside and not any(search.matches(name))
+
+
+def _file_address(reference: Setting, search: Search, folder: Path | None) -> Address:
+    """Take a reference apart. Raises `ConfigError` if it names a server."""
+    if _names_a_server(reference.value, search, folder):
+        url = URL.parse(reference.value, reference.origin)
+        problem = Problem(
+            message=f"a file is needed here, not the URL {quote(str(url))}",
+            origin=reference.origin.unquoted(),  # The line may hold a password.
+            hint="make one with llmprof import URL -o FILE",
+            code="url_not_allowed",
         )
-        yield Notice("info", None, printable(message), origin, hint, code="hides_profile")
+        raise ConfigError(problem)
+    return split_address(reference.value, folder, reference.origin)
+
+
+def _candidates(
+    name: str, origin: Origin, search: Search, folder: Path | None, extending: str | None
+) -> list[Path]:
+    """List the file that a name or a path means, and then the files that it hides.
+
+    `extending` is the real path of the profile whose `extends` holds the name, if one does.
+    """
+    path = (folder or Path()) / os.path.expanduser(name)
+    if is_path(name):
+        return [path]
+    searched = list(search.matches(name))
+    exact = []
+    if os.path.isfile(path):
+        exact.append(path)
+    if folder is None:
+        files = _by_real_path(searched or exact)
+    else:
+        files = _by_real_path([*files_called(name, folder), *exact, *searched])
+    if not files:
+        raise _no_such_profile(name, origin, search)
+    if extending is None or extending not in files:
+        return list(files.values())
+
+    # A profile that extends its own name means the one that it hides.
+    in_search_order = _by_real_path(searched)
+    if extending in in_search_order:
+        position = list(in_search_order).index(extending)
+        hidden = list(in_search_order.values())[position + 1 :]
+    else:
+        hidden = [file for real_path, file in files.items() if real_path != extending]
+    return hidden or [files[extending]]
 
 
 def _by_real_path(files: Iterable[Path]) -> dict[str, Path]:
@@ -252,48 +380,69 @@ def _by_real_path(files: Iterable[Path]) -> dict[str, Path]:
     return distinct
 
 
-def _in_block(layer: Layer, condition: Condition, owner: str | None, place: int) -> Layer:
-    """Put a layer under a block's condition. `owner` is the identity of the block's profile."""
-    layer = layer._replace(when=(condition, *layer.when))
-    if layer.inherited:
-        return layer
-    if owner is None:
-        return layer._replace(identity=None)
-    # What a block names is a part of that block, and no repeat of the same profile elsewhere.
-    return layer._replace(identity=f"{owner}\0{place}\0{layer.identity}")
-
-
-def _listed_late(reference: Setting) -> Notice:
-    origin = reference.origin
-    hint = "list it first, or leave it out"
-    message = (
-        f"{quote(os.path.basename(reference.value))} ({origin.short}) does not win over the "
-        f"entries before it, since one of them builds on it; {hint}"
+def _no_such_profile(name: str, origin: Origin, search: Search) -> ConfigError:
+    names = search.names()
+    problem = Problem(
+        message=f"no profile is called {quote(name)}",
+        origin=origin,
+        hint=did_you_mean(name, names) or f"give a path, or one of {', '.join(names)}",
+        code="unknown_profile",
     )
-    return Notice("conflict", None, message, origin, hint, code="base_listed_late")
+    return ConfigError(problem)
 
 
-def _read(path: Path, shown: str, address: Address, origin: Origin, fields: FieldTable) -> Profile:
-    text = document = None
-    plain = address.format is None and address.section is None
-    if plain and path.suffix.lower() in SUFFIXES and not shown.endswith(NEVER_OURS):
-        text = read_file(path, "profile", origin, name=shown)
+# Reading a file or a server. The readers of other tools' formats and the HTTP client would slow
+# every start, so each function imports them only once it needs them.
+
+
+def _read_file(
+    path: Path, shown_name: str, address: Address, origin: Origin, fields: FieldTable
+) -> Profile:
+    text = None
+    document = None
+    is_plain_address = address.format is None and address.section is None
+    if is_plain_address and path.suffix.lower() in SUFFIXES and not shown_name.endswith(NEVER_OURS):
+        text = read_file(path, "profile", origin, name=shown_name)
     if text and not is_manifest(text.content):
         document = load_document(text)
-        ours = {*fields.spellings, *fields.file_keys, *PROFILE_KEYS, "$schema"}
-        is_ours = not isinstance(document, dict) or ours.issuperset(map(normal, document))
-        if is_ours and not holds_overrides(document):
+        if _has_only_our_keys(document, fields) and not holds_overrides(document):
             return read_profile(document, text, path, fields)
-    # Only now can it be another tool's file. Their readers would slow every other start.
-    from llmprofiles.sources import detection
+
+    from llmprofiles.sources.detection import open_source
     from llmprofiles.tools.common.source import Source
 
-    source = (
-        Source(text, fields, path) if text else detection.open_source(path, fields, origin, shown)
-    )
+    if text is None:
+        return read_any(open_source(path, fields, origin, shown_name), address)
+    source = Source(text, fields, path)
     if document is not None:
-        source.document = document
+        source.document = document  # This saves parsing it again.
     return read_any(source, address)
+
+
+def _has_only_our_keys(document: object, fields: FieldTable) -> bool:
+    if not isinstance(document, dict):
+        return True
+    names = [normal(key) for key in document]
+    return all(fields.is_key(name) or name in (*PROFILE_KEYS, "$schema") for name in names)
+
+
+def read_any(source: "Source", address: Address) -> Profile:
+    """Read another tool's preset if `source` is named or detected as one, else our own profile."""
+    from llmprofiles.sources.detection import check_is_profile, read_source
+
+    layer = read_source(source, address.format, address.section)
+    if layer is not None:
+        return Profile(layer=layer)
+    check_is_profile(source)
+    if address.section is not None:
+        problem = Problem(
+            message="a profile has no sections",
+            origin=source.origin,
+            hint=f"leave out #{address.section}",
+            code="no_sections",
+        )
+        raise ConfigError(problem)
+    return read_profile(source.document, source.text, source.path or Path("-"), source.fields)
 
 
 def live_source(
@@ -301,45 +450,39 @@ def live_source(
     fields: FieldTable,
     origin: Origin | None = None,
     key: str | None = None,
-    key_place: str = _KEY_PLACE,
+    key_place: str | None = None,
 ) -> "Source":
-    """A running server's `/props`. The URL may end in that or in `/v1`, and have `?model=`."""
+    """Fetch a running server's `/props`. The URL may end in a route, and have `?model=`.
+
+    If the server wants another key, the error tells the user to set `key_place`.
+    """
     from llmprofiles.tools.common.source import Source
     from llmprofiles.upstream.client import BlockingClient, RequestFailed
 
-    root = re.sub(r"(?<!/)/(?:props|v1)/?(?=\?|$)", "", url, count=1)
     client = BlockingClient(
-        root,
+        url,
         key,
-        key_variable=key_place,
+        key_variable=key_place or _upstream_key_place(PREFIX),
         origin=origin,
-        timeout=_LIVE_SECONDS,
+        timeout=_LIVE_TIMEOUT_SECONDS,
         limit=MAX_SETTINGS_BYTES,
     )
-    reply, name = client.send("/props"), f"{client.url}/props"
+    reply = client.send("/props")
+    name = f"{client.url}/props"
     if reply.status != 200 or not isinstance(reply.body, dict):
         fault = f"answered {reply.status}: {reply.reason or 'no JSON object'}"
         hint = "llama-server and llmprof serve have it; for Ollama, import a Modelfile"
         raise RequestFailed(f"{name} {fault}; {hint}", reply.status)
     if reply.body.get("role") == "router":  # What it shows without a model is a dummy.
-        message = f"{client.url} has several models, each with its own settings"
-        raise ConfigError(Problem(message, origin, hint="end the URL in ?model=NAME"))
+        problem = Problem(
+            message=f"{client.url} has several models, each with its own settings",
+            origin=origin,
+            hint="end the URL in ?model=NAME",
+            code="model_required",
+        )
+        raise ConfigError(problem)
     return Source(decode(reply.text.encode(), name), fields)
 
 
-def read_any(source: "Source", address: Address) -> Profile:
-    """Another tool's preset if `source` is named or detected as one, and else our own profile."""
-    from llmprofiles.sources import detection
-    from llmprofiles.sources.other_programs import refuse_if_no_profile
-
-    if (layer := detection.read_source(source, address.format, address.section)) is not None:
-        return Profile(layer)
-    if source.first_line and not source.is_document:
-        hint = f"name one with --from or as FORMAT:FILE: {', '.join(sorted(detection.FORMATS))}"
-        message = 'this is no profile, with lines such as "temperature: 0.7", and no known format'
-        raise ConfigError(Problem(message, source.origin, hint=hint))
-    refuse_if_no_profile(source.document, source.fields, source.origin, detection.FORMATS)
-    if address.section is not None:
-        message = "a profile has no sections"
-        raise ConfigError(Problem(message, source.origin, hint=f"leave out #{address.section}"))
-    return read_profile(source.document, source.text, source.path or Path("-"), source.fields)
+def _upstream_key_place(prefix: str) -> str:
+    return f"{prefix}UPSTREAM_KEY, which is sent only to the server that {prefix}UPSTREAM names"

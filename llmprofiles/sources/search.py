@@ -1,24 +1,27 @@
-"""Where a profile's name leads."""
+"""A profile is named by a name, a path or a server's address. This finds where each leads."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.base.files import bundled
 from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
 from llmprofiles.parsing.text import shown_path
 from llmprofiles.tools.common.file_names import PRESET_ENDINGS
 
 SUFFIXES = (".yaml", ".yml", ".json")
 
-_FORMAT = re.compile(r"([A-Za-z][\w-]++):(.+)", re.DOTALL)  # One letter would be a drive.
+_LONGEST_PATH = 4096
+# A prefix of one letter would be a drive.
+_FORMAT_PREFIX = re.compile(r"(?P<format>[A-Za-z][\w-]++):(?P<rest>.+)", re.DOTALL)
 
 
 class Address(NamedTuple):
-    """`FORMAT:NAME#section`, taken apart."""
+    """An address holds the parts of `FORMAT:NAME#section`."""
 
     name: str
     format: str | None = None
@@ -33,8 +36,74 @@ class Address(NamedTuple):
         return file
 
 
-def is_url(name: str) -> bool:
-    return name.lower().startswith(("http://", "https://"))
+def split_address(text: str, folder: Path | None = None, origin: Origin | None = None) -> Address:
+    """Take `FORMAT:NAME#section` apart. A `:` or a `#` in the name of an existing file stays."""
+    without_format = _split_section(text, folder)
+    match = _FORMAT_PREFIX.fullmatch(text)
+    if not match or _exists(without_format.name, folder):
+        return without_format
+    formats = _format_names()
+    address = _split_section(match["rest"], folder)
+    if match["format"].lower() in formats:
+        return Address(name=address.name, format=match["format"].lower(), section=address.section)
+    if not _exists(address.name, folder):
+        return without_format
+    every_format = f"the formats are {', '.join(sorted(formats))}"
+    problem = Problem(
+        message=f"there is no format {quote(match['format'])}",
+        origin=origin,
+        hint=did_you_mean(match["format"], formats) or every_format,
+        code="unknown_format",
+    )
+    raise ConfigError(problem)
+
+
+def _split_section(text: str, folder: Path | None) -> Address:
+    """Split at the first `#` that ends an existing file's name, or else at the last."""
+    if "#" not in text or _exists(text, folder):
+        return Address(name=text)
+    position = text.rindex("#")
+    for mark in re.finditer("#", text[:_LONGEST_PATH]):
+        if _exists(text[: mark.start()], folder):
+            position = mark.start()
+            break
+    return Address(name=text[:position], section=text[position + 1 :] or None)
+
+
+def _exists(name: str, folder: Path | None) -> bool:
+    return os.path.exists(os.path.join(folder or "", os.path.expanduser(name)))
+
+
+def _format_names() -> Collection[str]:
+    from llmprofiles.sources.detection import FORMATS  # It imports every tool's reader.
+
+    return FORMATS.keys()
+
+
+def is_url(name: str, folder: Path | None = None) -> bool:
+    """Tell whether `name` is a server's address.
+
+    Without `http://` it needs a port, so that no misspelt name or path contacts a host. A file
+    or a `FORMAT:FILE` of that spelling in `folder` wins then.
+    """
+    if name.lower().startswith(("http://", "https://")):
+        return True
+    if not _states_a_port(name) or _exists(_split_section(name, folder).name, folder):
+        return False
+    match = _FORMAT_PREFIX.fullmatch(name)
+    if match and _exists(_split_section(match["rest"], folder).name, folder):
+        return match["format"].lower() not in _format_names()
+    return True
+
+
+def _states_a_port(name: str) -> bool:
+    """Tell whether `name` reads as an address whose port does not follow from its scheme."""
+    if ":" not in name:
+        return False
+    try:
+        return URL.parse(f"http://{name}").port == URL.parse(f"https://{name}").port
+    except ConfigError:
+        return False
 
 
 def is_path(name: str) -> bool:
@@ -52,42 +121,14 @@ def files_called(name: str, folder: Path) -> list[Path]:
     return [path for path in paths if os.path.isfile(path)]
 
 
-def split_address(
-    written: str, folder: Path | None = None, origin: Origin | None = None
-) -> Address:
-    """A `:` or a `#` in the name of a file that exists is just that."""
-
-    def exists(name: str) -> bool:
-        return os.path.exists(os.path.join(folder or "", os.path.expanduser(name)))
-
-    def split(name: str) -> Address:
-        if "#" not in name or exists(name):
-            return Address(name)
-        marks = [at for at, char in enumerate(name[:4096]) if char == "#"] or [name.index("#")]
-        at = next((at for at in marks if exists(name[:at])), marks[-1])
-        return Address(name[:at], None, name[at + 1 :] or None)
-
-    if not (found := _FORMAT.fullmatch(written)) or exists(split(written).name):
-        return split(written)
-    from llmprofiles.sources.detection import FORMATS
-
-    address = split(found[2])._replace(format=found[1].lower())
-    if address.format in FORMATS:
-        return address
-    if not exists(address.name):
-        return split(written)
-    hint = did_you_mean(found[1], FORMATS) or f"the formats are {', '.join(sorted(FORMATS))}"
-    raise ConfigError(Problem(f"there is no format {quote(found[1])}", origin, hint=hint))
-
-
 class Search:
-    """`LLMPROF_PATH`, `./profiles`, the user's config folder, then the bundled profiles."""
+    """It looks names up in `LLMPROF_PATH`, `./profiles`, the user's folder and the bundled one."""
 
-    def __init__(self, listed: Sequence[str] = ()) -> None:
-        self._listed = [Path(folder) for folder in listed]
+    def __init__(self, search_path: Sequence[str] = ()) -> None:
+        self._search_path = [Path(folder) for folder in search_path]
 
     def folders(self) -> Iterator[Path]:
-        yield from self._listed
+        yield from self._search_path
         yield Path("profiles")
         yield user_folder()
         yield bundled("profiles")
@@ -101,7 +142,7 @@ class Search:
         """Say where a profile lies without spelling its folder, which no notice may hold."""
         if same_file(file.parent, bundled("profiles")):
             return "among the bundled profiles"
-        if file.parent in self._listed:
+        if file.parent in self._search_path:
             return "on the search path"
         if file.parent == user_folder():
             return "in your config folder"
@@ -110,21 +151,24 @@ class Search:
         return "beside the file that names it"
 
     def names(self) -> dict[str, Path]:
-        """Each name that can be found, with the file that it means."""
-        found: dict[str, Path] = {}
+        """Return each name that can be found, with the file that it means."""
+        files: dict[str, Path] = {}
         for folder in self.folders():
             for suffix in SUFFIXES:
                 for path in folder.glob(f"*{suffix}"):
-                    found.setdefault(path.stem, path)
-        return dict(sorted(found.items()))
+                    files.setdefault(path.stem, path)
+        return dict(sorted(files.items()))
 
 
 def user_folder() -> Path:
-    from platformdirs import user_config_path
+    """Return the folder of the user's own profiles, into which `llmprof save` writes."""
+    from platformdirs import user_config_path  # It is slow to import, and a path needs no search.
 
     return user_config_path("llmprofiles", appauthor=False) / "profiles"
 
 
 def shown_profile(path: Path) -> str:
-    """How origins spell a profile's file. Where the package is installed is of no interest."""
-    return f"bundled/{path.name}" if path.parent == bundled("profiles") else shown_path(path)
+    """Spell a profile's file for origins. Where the package is installed is of no interest."""
+    if path.parent == bundled("profiles"):
+        return f"bundled/{path.name}"
+    return shown_path(path)

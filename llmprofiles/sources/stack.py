@@ -1,47 +1,43 @@
-"""All of the operator's layers, read together. This is where the I/O ends."""
+"""All of the operator's layers are read together here, and the model's own last of all.
+
+This is where the I/O ends.
+"""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from llmprofiles.base.errors import ConfigError, Problem, quote
+from llmprofiles.base.errors import ConfigError, Notice, Problem, printable, quote
 from llmprofiles.base.origin import BUILT_IN, Origin
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import ModelInfo, Stack
+from llmprofiles.core.layer import Layer, ModelInfo, Setting, Stack
+from llmprofiles.models.ollama_store import ollama_parts
+from llmprofiles.models.store import find_model
+from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.settings.config import DEFAULT_MODEL
 from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.scalars import Invalid, read_switch
 from llmprofiles.sources.environment import Environment
-from llmprofiles.sources.limit_rules import read_policy
-from llmprofiles.sources.model import read_model
+from llmprofiles.sources.limit_rules import says_reject
 from llmprofiles.sources.profiles import profile_layers
 
-_T = TypeVar("_T")
-Name = str | os.PathLike[str]
-Profile = Name | Mapping[str, Any]
-Profiles = Profile | Sequence[Profile] | None
+if TYPE_CHECKING:
+    from llmprofiles.parsing.gguf import Header
 
+NameOrPath = str | os.PathLike[str]
+ProfileArgument = NameOrPath | Mapping[str, Any]
+"""A program gives a profile as a name, a path or a dict."""
+ProfileArguments = ProfileArgument | Sequence[ProfileArgument] | None
 
-def reference_to(profile: Profile, label: object, origin: Origin) -> Setting:
-    """A name or a path as `origin` gave it, or a dict with an origin of its own."""
-    if isinstance(profile, Mapping):
-        return Setting(profile, Origin("profile", f"profile dict {label}"))
-    if not isinstance(profile, str | os.PathLike):
-        message = f"a profile is a name, a path or a dict, not {quote(profile)}"
-        raise ConfigError(Problem(message))
-    return Setting(os.fspath(profile), origin)
-
-
-def profile_references(profiles: Profiles, environment: Environment) -> list[Setting]:
-    is_several = isinstance(profiles, Sequence) and not isinstance(profiles, str)
-    given: Any = profiles if is_several else () if profiles is None else [profiles]
-    flag = Origin("cli", "--profile")
-    references = [reference_to(profile, place, flag) for place, profile in enumerate(given, 1)]
-    return references or list(filter(None, [environment.control("profile")]))
+Name = NameOrPath  # SHIM
+Profile = ProfileArgument  # SHIM
+Profiles = ProfileArguments  # SHIM
 
 
 def load_stack(
-    profiles: Profiles,
+    profiles: ProfileArguments,
     environment: Environment,
     cli: Callable[[FieldTable], Layer],
     on_limit: str | None,
@@ -50,57 +46,181 @@ def load_stack(
     read_model_file: bool = True,
     read_default_model: bool = True,
 ) -> Stack:
-    """Read every layer, and report the problems of all of them together."""
-    fields, cache = environment.fields, environment.cache()
+    """Read every layer, and raise one `ConfigError` with the problems of all of them."""
+    fields = environment.fields
     references = profile_references(profiles, environment)
-    policy = Setting(on_limit, Origin("cli", "--on-limit")) if on_limit else None
     problems: list[Problem] = []
-
-    def attempt(read: Callable[[], _T], otherwise: _T) -> _T:
-        try:
-            return read()
-        except ConfigError as error:
-            problems.extend(error.problems)
-            return otherwise
-
-    stack = Stack(
-        fields,
-        profiles=tuple(
-            attempt(lambda: profile_layers(references, environment.search(), fields), [])
-        ),
-        env=tuple(attempt(environment.layers, [])),
-        cli=attempt(lambda: cli(fields), Layer()),
-        reject=attempt(lambda: _rejects(policy or environment.control("on_limit")), False),
-        cache=cache,
-        search_path=environment.search_path(),
-    )
-    model_defaults &= attempt(lambda: wants_model_defaults(environment), True)
+    with _collecting(problems):
+        search = environment.search()
+        from_profiles = profile_layers(references, search, fields, environment=environment)
+    with _collecting(problems):
+        from_variables = environment.layers()
+    with _collecting(problems):
+        from_flags = cli(fields)
+    with _collecting(problems):
+        reject = _every_limit_rejects(on_limit, environment)
+    with _collecting(problems):
+        if not wants_model_defaults(environment):
+            model_defaults = False
     if problems:
         raise ConfigError(*problems)
+
+    stack = Stack(
+        fields=fields,
+        profiles=tuple(from_profiles),
+        env=tuple(from_variables),
+        cli=from_flags,
+        reject=reject,
+        cache=environment.cache(),
+        search_path=environment.search_path(),
+    )
     if not read_model_file:
         return stack
-    if named := [layer.settings["model"] for layer in stack.layers if "model" in layer.settings]:
-        return stack._replace(model=read_model(named[-1], stack, defaults=model_defaults))
+    if stack.named_model:
+        return stack._replace(model=read_model(stack.named_model, stack, defaults=model_defaults))
     if not read_default_model:
         return stack
-    # Only its template: a config must not depend on whether the default model is cached.
-    default = read_model(Setting(DEFAULT_MODEL, BUILT_IN), stack, defaults=False)
-    return stack._replace(model=ModelInfo(chat_template=default.chat_template))
+    # Only its template counts: a config must not depend on whether the default model is cached.
+    default_model = read_model(Setting(DEFAULT_MODEL, BUILT_IN), stack, defaults=False)
+    return stack._replace(model=ModelInfo(chat_template=default_model.chat_template))
+
+
+@contextmanager
+def _collecting(problems: list[Problem]) -> Iterator[None]:
+    """Add the problems that the block raises to `problems`, and carry on."""
+    try:
+        yield
+    except ConfigError as error:
+        problems.extend(error.problems)
+
+
+def profile_references(profiles: ProfileArguments, environment: Environment) -> list[Setting]:
+    """Return a reference to each profile that is given, or else to that in `LLMPROF_PROFILE`."""
+    arguments: Sequence[Any]
+    if profiles is None:
+        arguments = []
+    elif isinstance(profiles, Sequence) and not isinstance(profiles, str):
+        arguments = profiles
+    else:
+        arguments = [profiles]
+    if arguments:
+        flag = Origin("cli", "--profile")
+        numbered = enumerate(arguments, start=1)
+        return [reference_to(profile, number, flag) for number, profile in numbered]
+    variable = environment.control("profile")
+    if variable:
+        return [variable]
+    return []
+
+
+def reference_to(profile: ProfileArgument, label: object, origin: Origin) -> Setting:
+    """Pair a name or a path with `origin`, or a dict with an origin that has its `label`."""
+    if isinstance(profile, Mapping):
+        return Setting(profile, Origin("profile", f"profile dict {label}"))
+    if not isinstance(profile, str | os.PathLike):
+        message = f"a profile is a name, a path or a dict, not {quote(profile)}"
+        raise ConfigError(Problem(message=message, code="bad_argument"))
+    return Setting(os.fspath(profile), origin)
 
 
 def wants_model_defaults(environment: Environment) -> bool:
-    if (switch := environment.control("no_model_defaults")) is None:
+    """Tell whether `LLMPROF_NO_MODEL_DEFAULTS` lets the model's own values count."""
+    switch = environment.control("no_model_defaults")
+    if switch is None:
         return True
     try:
         return not read_switch(switch.value)
     except Invalid as error:
-        raise ConfigError(Problem(f"no_model_defaults {error.reason}", switch.origin)) from None
+        problem = Problem(message=f"no_model_defaults {error.reason}", origin=switch.origin)
+        raise ConfigError(problem) from None
 
 
-def _rejects(policy: Setting | None) -> bool:
-    if policy is None:
+def _every_limit_rejects(on_limit: str | None, environment: Environment) -> bool:
+    setting = environment.control("on_limit")
+    if on_limit:
+        setting = Setting(on_limit, Origin("cli", "--on-limit"))
+    if setting is None:
         return False
     try:
-        return read_policy(policy.value)
+        return says_reject(setting.value)
     except Invalid as error:
-        raise ConfigError(Problem(f"on_limit {error.reason}", policy.origin)) from None
+        problem = Problem(message=f"on_limit {error.reason}", origin=setting.origin)
+        raise ConfigError(problem) from None
+
+
+# The model's layer. Its readers are imported only when a model's file is at hand.
+
+
+def read_model(setting: Setting, stack: Stack, *, defaults: bool) -> ModelInfo:
+    """Read a model's header, if it is at hand. `defaults` is off for `--no-model-defaults`."""
+    model = ModelRef.of(setting.value)
+    path = find_model(model, stack.cache)
+    header = None
+    if path:
+        header = _read_header(path, model, setting.origin)
+    if path is None or header is None:
+        if setting.origin.layer == "default":
+            return ModelInfo()
+        notice = _not_at_hand_notice(model, setting.origin, defaults)
+        return ModelInfo(layer=Layer(notices=(notice,)))
+    layer = Layer()
+    if defaults:
+        layer = _model_layer(model, path, header, stack.fields)
+    return ModelInfo(
+        layer=layer, context_length=header.context_length, chat_template=header.chat_template
+    )
+
+
+def _read_header(path: Path, model: ModelRef, origin: Origin) -> "Header | None":
+    from llmprofiles.parsing.gguf import read_header
+
+    try:
+        return read_header(path, origin=origin)
+    except ConfigError:
+        if model.is_remote:  # The next fetch replaces a damaged download.
+            return None
+        raise
+
+
+def _model_layer(model: ModelRef, path: Path, header: "Header", fields: FieldTable) -> Layer:
+    """Return the header's sampling values, with Ollama's on top for a model in its store."""
+    file_name = model.name
+    if model.is_remote and path.suffix:
+        file_name = path.name
+    from_header = _header_layer(header, file_name, fields)
+    parts = ollama_parts(model.name)
+    if parts.get("model") != path:
+        return from_header
+
+    from llmprofiles.tools.ollama.read_modelfile import stored_layer
+
+    from_ollama = stored_layer(model.name, parts, fields)
+    return Layer(
+        settings={**from_header.settings, **from_ollama.settings},
+        notices=from_header.notices + from_ollama.notices,
+    )
+
+
+def _header_layer(header: "Header", file_name: str, fields: FieldTable) -> Layer:
+    from llmprofiles.tools.llama_cpp.read_gguf import add_sampling
+
+    builder = LayerBuilder(fields)
+    add_sampling(builder, header, file_name, "model")
+    hint = "--no-model-defaults leaves the model's values out"
+    builder.problems = [problem._replace(hint=hint) for problem in builder.problems]
+    return builder.build()
+
+
+def _not_at_hand_notice(model: ModelRef, origin: Origin, defaults: bool) -> Notice:
+    if model.is_remote:
+        state = f"{model.shown} ({origin.short}) is not downloaded yet"
+    else:
+        state = f"{os.path.basename(model.name)} ({origin.short}) does not exist"
+    missing = "sampling values and context length are" if defaults else "context length is"
+    return Notice(
+        kind="info",
+        field="model",
+        message=printable(f"the model {state}, so its own {missing} left out"),
+        origin=origin,
+        code="model_not_at_hand",
+    )

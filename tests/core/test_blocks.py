@@ -6,7 +6,8 @@ import tracemalloc
 
 import pytest
 
-from llmprofiles import ConfigError, Resolver
+from llmprofiles import Resolver
+from tests.sources.problems import problem_of
 
 BLOCKS = """temperature: 0.6
 when:
@@ -61,39 +62,48 @@ def test_a_limit_and_a_value_that_meet_only_at_times_clamp(blocks):
 
 
 @pytest.mark.parametrize(
-    ("text", "says"),
+    ("text", "code", "line"),
     [
-        ("when: {if: a}", "p.yaml:1:7: when must be a list"),
-        ("when:\n- if: {model: a}\n  top_k: 1", "p.yaml:3:3: a block has only if and then"),
-        ("when:\n- if: {model: a}", "needs a map under then"),
-        ("when:\n- if: {}\n  then: {}", "if tests nothing"),
-        ("when:\n- if: {modle: a}\n  then: {}", 'did you mean "model"'),
-        ("when:\n- if: {model: []}\n  then: {}", "a list of 1 to 64"),
-        ("when:\n- if: {reasoning: high}\n  then: {}", "one of auto, on, off"),
-        ("when:\n- if: {model: a}\n  then: {model: b}", "cannot set model"),
-        ("when:\n- if: {reasoning: on}\n  then: {n_ctx: 9}", "cannot set n_ctx"),
-        ("when:\n- if: {reasoning: on}\n  then: {extends: qwen3}", "tests reasoning"),
-        ("when:\n- if: {reasoning: on}\n  then: {limits: {reasoning: locked}}", "cannot limit"),
-        ("when:\n- if: {model: a}\n  then: {extends: p.yaml}", "makes a cycle"),
-        ("limits: {top_k: {max: 5}}\nwhen:\n- if: {model: a}\n  then: {top_k: 9}", "p.yaml:4"),
+        ("when: {if: a}", "invalid", 1),
+        ("when:\n- if: {model: a}\n  top_k: 1", "malformed_block", 3),
+        ("when:\n- if: {model: a}", "malformed_block", 2),
+        ("when:\n- if: {}\n  then: {}", "empty_condition", 2),
+        ("when:\n- if: {modle: a}\n  then: {}", "unknown_test", 2),
+        ("when:\n- if: {model: []}\n  then: {}", "invalid", 2),
+        ("when:\n- if: {reasoning: high}\n  then: {}", "invalid", 2),
+        ("when:\n- if: {model: a}\n  then: {model: b}", "forbidden_in_block", 3),
+        ("when:\n- if: {reasoning: on}\n  then: {n_ctx: 9}", "forbidden_in_block", 3),
+        ("when:\n- if: {reasoning: on}\n  then: {extends: qwen3}", "forbidden_in_block", 4),
+        (
+            "when:\n- if: {reasoning: on}\n  then: {limits: {reasoning: locked}}",
+            "forbidden_in_block",
+            3,
+        ),
+        ("when:\n- if: {model: a}\n  then: {extends: p.yaml}", "extends_cycle", 3),
+        (
+            "limits: {top_k: {max: 5}}\nwhen:\n- if: {model: a}\n  then: {top_k: 9}",
+            "breaks_limit",
+            4,
+        ),
         (
             "when:\n- if: {model: a*}\n  then: {limits: {top_k: {max: 5}}}\n"
             "- if: {model: '*b'}\n  then: {limits: {top_k: {min: 9}}}",
-            "no top_k can be",
+            "limits_conflict",
+            5,
         ),
         (
             "when:\n"
-            + "".join(
-                f"- {{if: {{model: '*{n}*'}}, then: {{limits: {{top_k: {{allowed: {x}}}}}}}}}\n"
-                for n, x in enumerate(([1, 2], [2, 3], [1, 3]))
-            ),
-            "no top_k can be",
+            "- {if: {model: '*0*'}, then: {limits: {top_k: {allowed: [1, 2]}}}}\n"
+            "- {if: {model: '*1*'}, then: {limits: {top_k: {allowed: [2, 3]}}}}\n"
+            "- {if: {model: '*2*'}, then: {limits: {top_k: {allowed: [1, 3]}}}}\n",
+            "limits_conflict",
+            4,
         ),
     ],
 )
-def test_a_broken_block_is_refused_at_load(write, text, says):
-    with pytest.raises(ConfigError, match=says):
-        Resolver.load(write("p.yaml", text), env={})
+def test_a_broken_block_is_refused_at_load(write, text, code, line):
+    problem = problem_of(Resolver.load, write("p.yaml", text), env={})
+    assert (problem.code, problem.origin.span.line) == (code, line)
 
 
 def test_limits_of_blocks_that_cannot_meet_may_differ():
@@ -175,9 +185,14 @@ def test_a_written_profile_keeps_them(llmprof, blocks, write, resolved, command)
 
 def test_a_request_without_a_model_is_told_of_the_limits_that_it_misses(blocks):
     (notice,) = Resolver.load(blocks, env={}).resolve({}).notices
-    assert "limits that go by the model do not apply (p.yaml:5)" in notice.message
+    assert (notice.code, notice.origin.source) == ("no_model", "p.yaml:5")
 
 
 def test_what_a_maker_left_unsaid_gives_way_to_a_limit():
     resolver = Resolver.load("llama-3", env={}, limits={"repeat_penalty": {"min": 1.05}})
     assert resolver.resolve().config.repeat_penalty == 1.05
+
+
+def test_what_a_maker_advises_does_not_give_way_to_a_limit():
+    problem = problem_of(Resolver.load, "llama-3", env={}, limits={"top_p": {"max": 0.5}})
+    assert (problem.code, problem.field) == ("breaks_limit", "top_p")

@@ -1,6 +1,7 @@
 import pytest
 
 from llmprofiles import ConfigError, Resolver
+from tests.sources.problems import problem_of
 
 NO_E = "root ::= [^eE]*"
 
@@ -78,8 +79,9 @@ def test_a_locked_field_keeps_the_operator_s_origin_and_an_equal_value_is_quiet(
 def test_reject_names_every_broken_limit_and_only_where_it_is_asked_for():
     limits = {"top_k": {"max": 50}, "temperature": {"max": 1, "on_violation": "reject"}}
     assert load(limits).resolve({"top_k": 99}).config.top_k == 50
-    with pytest.raises(ConfigError, match=r"temp: temperature 2\.0 breaks a limit"):
-        load(limits).resolve({"temp": 2})
+    problem = problem_of(load(limits).resolve, {"temp": 2})
+    assert problem.code == "over_limit"
+    assert str(problem).startswith("temp: temperature 2.0 breaks a limit")
     with pytest.raises(ConfigError) as caught:
         load(limits, env={"LLMPROF_ON_LIMIT": "reject"}).resolve({"temp": 2, "top_k": 99})
     assert [problem.field for problem in caught.value.problems] == ["temperature", "top_k"]
@@ -101,8 +103,9 @@ def test_a_default_outside_a_limit_is_clamped_without_a_notice():
 def test_only_the_operator_s_winning_value_must_keep_the_limit(write):
     path = write("p.yaml", "temperature: 2\nlimits:\n  temperature: {max: 1}\n")
     assert load(profile=path, cli={"temp": 0.5}).resolve().config.temperature == 0.5
-    with pytest.raises(ConfigError, match=r"--temp: .*p\.yaml:3"):
-        load(profile=path, cli={"temp": 1.5})
+    problem = problem_of(load, profile=path, cli={"temp": 1.5})
+    assert (problem.code, problem.origin.source) == ("breaks_limit", "--temp")
+    assert "p.yaml:3" in problem.message
 
 
 @pytest.mark.parametrize(
@@ -143,8 +146,8 @@ def test_a_value_that_would_void_a_limit_is_dropped_or_refused(limits, cli, body
     result = resolver.resolve(body)
     assert result.config == resolver.resolve().config
     assert limited(result) == [field]
-    with pytest.raises(ConfigError, match=field):
-        load(limits, cli, on_limit="reject").resolve(body)
+    problem = problem_of(load(limits, cli, on_limit="reject").resolve, body)
+    assert (problem.code, problem.field) == ("over_limit", field)
 
 
 @pytest.mark.parametrize(
@@ -165,8 +168,8 @@ def test_the_temperature_leaves_room_for_the_operator_s_range():
     limits = {"temperature": {"max": 1}}
     resolver = load(limits, {"temperature": 0.5, "dynatemp_range": 0.3})
     assert resolver.resolve({"temperature": 1}).config.temperature == 0.7
-    with pytest.raises(ConfigError, match=r"--dynatemp-range: .*would void"):
-        load(limits, {"dynatemp_range": 0.3})
+    problem = problem_of(load, limits, {"dynatemp_range": 0.3})
+    assert (problem.code, problem.origin.source) == ("voids_limit", "--dynatemp-range")
 
 
 def test_a_limit_on_a_stage_that_the_operator_left_out_gets_a_notice():
@@ -175,21 +178,21 @@ def test_a_limit_on_a_stage_that_the_operator_left_out_gets_a_notice():
 
 
 @pytest.mark.parametrize(
-    ("limits", "says"),
+    ("limits", "code"),
     [
-        ({"temprature": "locked"}, 'did you mean "temperature"'),
-        ({"top_k": {"maximum": 5}}, "the rules are min, max"),
-        ({"top_k": 5}, "map of rules"),
-        ({"top_k": {}}, "limits nothing"),
-        ({"top_k": {"max": 0}}, "no bound"),
-        ({"top_k": {"min": 9, "max": 5}}, "no top_k can be"),
-        ({"top_k": {"allowed": [1, 2], "min": 5}}, "no top_k can be"),
-        ({"top_k": {"max": 5, "on_violation": "warn"}}, "clamp or reject"),
-        ({"top_p": {"max": 2}}, "from 0 to 1"),
-        ({"stop": {"max": 2}}, "no number"),
-        ({"n_ctx": {"max": 2}}, "no request can set it"),
+        ({"temprature": "locked"}, "unknown_field"),
+        ({"top_k": {"maximum": 5}}, "unknown_rule"),
+        ({"top_k": 5}, "malformed_limit"),
+        ({"top_k": {}}, "limits_nothing"),
+        ({"top_k": {"max": 0}}, "limits_nothing"),
+        ({"top_k": {"min": 9, "max": 5}}, "limits_conflict"),
+        ({"top_k": {"allowed": [1, 2], "min": 5}}, "limits_conflict"),
+        ({"top_k": {"max": 5, "on_violation": "warn"}}, "invalid"),
+        ({"top_p": {"max": 2}}, "invalid"),
+        ({"stop": {"max": 2}}, "bound_on_unordered_field"),
+        ({"n_ctx": {"max": 2}}, "limit_on_n_ctx"),
+        ({"n_batch": {"max": 2}}, "limit_on_runtime_field"),
     ],
 )
-def test_a_limit_that_makes_no_sense_is_an_error(limits, says):
-    with pytest.raises(ConfigError, match=says):
-        load(limits)
+def test_a_limit_that_makes_no_sense_is_an_error(limits, code):
+    assert problem_of(load, limits).code == code

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from llmprofiles import ConfigError, Resolver, SamplingConfig
 from llmprofiles.settings import thinking
-from llmprofiles.settings.stages import LISTABLE
+from llmprofiles.settings.value_types import LISTABLE
 from tests.fields import SAMPLING, SPELLINGS
 
 GRAMMARS = ['root ::= "a"', 'root ::= "b"']

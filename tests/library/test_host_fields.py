@@ -8,6 +8,7 @@ import pytest
 from pydantic import AfterValidator, Field, create_model, field_validator
 
 from llmprofiles import ConfigError, Resolver, RuntimeConfig, SamplingConfig
+from tests.sources.problems import problem_of, problems_of
 
 
 class HouseConfig(SamplingConfig):
@@ -39,8 +40,8 @@ def test_a_field_has_every_layer_and_limits(write):
     ]
     assert [notice.kind for notice in result.notices] == ["limited"]
     assert house.props()["default_generation_settings"]["params"]["top_a"] == 0.3
-    with pytest.raises(ConfigError, match='unknown field "top_a"'):
-        Resolver.load("p.yaml", env={})
+    problems = problems_of(Resolver.load, "p.yaml", env={})
+    assert (problems[0].code, problems[0].field) == ("unknown_field", "top_a")
 
 
 def test_each_type_reads_alike_in_each_layer(write):
@@ -89,27 +90,28 @@ def test_limits_hold_on_choices_and_on_what_may_be_unset():
 
 
 @pytest.mark.parametrize(
-    ("name", "definition", "message"),
+    ("name", "definition", "code", "words"),
     [
-        ("table", (dict[str, int], {}), "has a type that cannot be read, dict"),
-        ("either", (int | str, 1), "has a type that cannot be read"),
-        ("grid", (list[list[int]], []), "has a type that cannot be read"),
-        ("needed", (int, ...), "has no default"),
-        ("odd", (int, Field(9, le=1)), "has a default that must be at most 1"),
-        ("topA", (float, 0.0), "is spelt"),
-        ("max_tokens", (int, 1), "takes the name max_tokens"),
-        ("n_ctx", (int, 1), "takes the name n_ctx"),
-        ("profile", (str, ""), "takes the name profile"),
-        ("top_k", (str, "1"), "changes the type int to str"),
-        ("top_p", (float, Field(1, le=2)), "widens its range"),
-        ("repeat_penalty", (float, Field(1, ge=0)), "widens its range"),
-        ("top_k", (int, Field(0, le=50)), "has a default that must be above 0"),
+        ("table", (dict[str, int], {}), "unreadable_field_type", "has a type that cannot be read"),
+        ("either", (int | str, 1), "unreadable_field_type", ""),
+        ("grid", (list[list[int]], []), "unreadable_field_type", ""),
+        ("needed", (int, ...), "no_default", "has no default"),
+        ("odd", (int, Field(9, le=1)), "invalid", "has a default that must be at most 1"),
+        ("topA", (float, 0.0), "bad_field_name", "is spelt"),
+        ("max_tokens", (int, 1), "field_name_taken", "takes the name max_tokens"),
+        ("n_ctx", (int, 1), "field_name_taken", ""),
+        ("profile", (str, ""), "field_name_taken", ""),
+        ("top_k", (str, "1"), "field_type_changed", "changes the type int to str"),
+        ("top_p", (float, Field(1, le=2)), "field_range_widened", "widens its range"),
+        ("repeat_penalty", (float, Field(1, ge=0)), "field_range_widened", ""),
+        ("top_k", (int, Field(0, le=50)), "invalid", "has a default that must be above 0"),
     ],
 )
-def test_a_field_that_cannot_work_is_refused_at_load(name, definition, message):
+def test_a_field_that_cannot_work_is_refused_at_load(name, definition, code, words):
     config = create_model("Bad", __base__=SamplingConfig, **{name: definition})
-    with pytest.raises(ConfigError, match=f"Bad.{name} {message}"):
-        Resolver.load(env={}, config=config)
+    problem = problem_of(Resolver.load, env={}, config=config)
+    assert (problem.code, problem.field) == (code, name)
+    assert problem.message.startswith(f"Bad.{name} {words}")
 
 
 def test_a_validator_that_would_not_run_is_refused():
@@ -149,18 +151,17 @@ def test_the_prefix_replaces_ours_in_every_variable_and_message(write, folder):
     assert (result.config.top_k, result.config.top_p, result.config.min_p) == (3, 0.5, 0.05)
     assert [notice.hint for notice in result.notices] == ["did you mean HOUSE_WATERMARK?"]
     assert result.runtime.cache == ("HOUSE_CACHE", "models")
-    with pytest.raises(ConfigError, match="env_prefix"):
-        Resolver.load(env_prefix="")
+    assert problem_of(Resolver.load, env_prefix="").code == "bad_argument"
 
 
 def test_a_dict_is_a_whole_profile():
     profile = {"extends": "creative", "top_k": 5, "limits": {"temp": "locked"}, "description": "x"}
     result = Resolver.load(profile, env={}).resolve({"temperature": 0})
     assert (result.config.temperature, result.provenance["top_k"].layer) == (1.2, "profile")
-    with pytest.raises(ConfigError, match=r'profile dict 2: unknown field "temprature"; did you'):
-        Resolver.load(["precise", {"temprature": 1}], env={})
-    with pytest.raises(ConfigError, match="profile dict 1: this release reads profile version 1"):
-        Resolver.load({"version": 2}, env={})
+    problem = problem_of(Resolver.load, ["precise", {"temprature": 1}], env={})
+    assert (problem.code, problem.origin.source) == ("unknown_field", "profile dict 2")
+    problem = problem_of(Resolver.load, {"version": 2}, env={})
+    assert (problem.code, problem.origin.source) == ("unknown_version", "profile dict 1")
 
 
 def test_every_field_has_its_description():

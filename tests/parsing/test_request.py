@@ -1,6 +1,7 @@
 import pytest
 
 from llmprofiles import ConfigError, Resolver
+from tests.sources.problems import problem_of
 
 NO_E = "root ::= [^eE]*"
 OPERATOR = {"temperature": 0.2, "grammar": NO_E, "stop": ["<END>"], "logit_bias": {"5": 1}}
@@ -47,8 +48,8 @@ def test_the_canonical_name_wins_and_then_the_aliases_in_order():
 
 
 def test_a_bad_value_under_a_losing_alias_is_still_an_error():
-    with pytest.raises(ConfigError, match="max_tokens"):
-        RESOLVER.resolve({"n_predict": 1, "max_tokens": "lots"})
+    problem = problem_of(RESOLVER.resolve, {"n_predict": 1, "max_tokens": "lots"})
+    assert (problem.field, problem.origin.source) == ("n_predict", "max_tokens")
 
 
 @pytest.mark.parametrize(
@@ -83,8 +84,8 @@ def test_openai_s_response_format_sets_the_schema(response_format, schema):
     ["json", {"type": "xml"}, {"type": "json_schema", "json_schema": {"type": "object"}}],
 )
 def test_a_response_format_that_would_be_lost_is_an_error(response_format):
-    with pytest.raises(ConfigError, match="response_format"):
-        RESOLVER.resolve({"response_format": response_format})
+    problem = problem_of(RESOLVER.resolve, {"response_format": response_format})
+    assert (problem.code, problem.field) == ("invalid", "response_format")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +107,29 @@ def test_a_key_that_cannot_act_gets_a_notice(body, notice):
     assert notices(body) == [notice]
 
 
+@pytest.mark.parametrize(
+    ("body", "code", "message"),
+    [
+        ({"topK": 1}, "unknown_key", '"topK" is ignored; did you mean "top_k"?'),
+        ({"top_a": 0.3}, "foreign_sampler", '"top_a" is ignored: it is another engine\'s sampler'),
+        ({"num_ctx": 9}, "runtime_field", '"num_ctx" is ignored: only the operator sets n_ctx'),
+        (
+            {"reasoning": {"summary": "auto"}},
+            "no_such_setting",
+            '"reasoning.summary" is ignored: there is no such setting',
+        ),
+        (
+            {"top_logprobs": 3},
+            "because_of_logprobs",
+            "top_logprobs has no effect without logprobs: true",
+        ),
+    ],
+)
+def test_such_a_notice_names_its_cause(body, code, message):
+    (notice,) = RESOLVER.resolve(body).notices
+    assert (notice.code, notice.message) == (code, message)
+
+
 def test_a_form_s_untouched_tuning_boxes_are_quiet():
     assert notices({"dry_base": 1.75, "mirostat_tau": 5, "xtc_threshold": 0.1}) == []
     assert notices({"dry_base": 2}) == [("no_effect", "dry_base")]
@@ -119,5 +143,6 @@ def test_a_request_cannot_name_a_file(key, write):
 
 @pytest.mark.parametrize("body", [[], "text", {str(n): n for n in range(1001)}])
 def test_a_body_must_be_an_object_of_bounded_size(body):
-    with pytest.raises(ConfigError, match="JSON object"):
-        RESOLVER.resolve(body)
+    problem = problem_of(RESOLVER.resolve, body)
+    assert problem.code == "too_large"
+    assert problem.message.startswith("a request must be a JSON object of at most 1000 keys")

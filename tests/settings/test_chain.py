@@ -1,12 +1,19 @@
 import pytest
 
 from llmprofiles import Resolver
+from llmprofiles.settings.chain import STAGES
+from llmprofiles.settings.value_types import LISTABLE, STAGE_LETTERS, STAGE_SPELLINGS
 
 DEFAULT = ["top_k", "top_p", "min_p", "temperature"]
 
 
 def resolve(settings):
     return Resolver.load(env={}, cli=settings).resolve()
+
+
+def test_the_names_that_samplers_takes_are_those_of_the_stages():
+    assert set(LISTABLE) == STAGES.keys() - {"logit_bias", "mirostat"}
+    assert {*STAGE_SPELLINGS.values(), *STAGE_LETTERS.values()} == set(LISTABLE)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +71,7 @@ def test_a_setting_that_cannot_act_gets_a_notice_that_says_why(settings, idle, w
     (notice,) = resolve(settings).notices
     assert (notice.kind, notice.field) == ("no_effect", idle)
     assert why in notice.message
+    assert notice.code.startswith(("because_of_", "missing_from_samplers", "no_stage_takes_"))
 
 
 @pytest.mark.parametrize(
@@ -85,3 +93,4 @@ def test_settings_that_act_or_ask_for_nothing_are_quiet(settings):
 def test_a_grammar_that_may_never_end_is_flagged():
     (notice,) = resolve({"grammar": 'root ::= "a"', "ignore_eos": True}).notices
     assert (notice.kind, notice.field) == ("conflict", "ignore_eos")
+    assert notice.code == "grammar_cannot_end"

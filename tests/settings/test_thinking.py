@@ -5,6 +5,7 @@ import json
 import pytest
 
 from llmprofiles import ConfigError, Resolver
+from tests.sources.problems import problem_of
 
 KWARGS = "chat_template_kwargs"
 
@@ -85,8 +86,9 @@ def test_a_templates_variables_pass_but_not_around_a_limit():
     assert resolve(body).template_arguments == body[KWARGS]
     result = resolve(body, {"reasoning": "locked"})
     assert (result.template_arguments, told(result)) == (harmless, [("limited", "reasoning")] * 2)
-    with pytest.raises(ConfigError, match="thinking_mode would void a limit"):
-        resolve(body, {"reasoning": "locked"}, "reject")
+    problem = problem_of(resolve, body, {"reasoning": "locked"}, "reject")
+    assert problem.code == "over_limit"
+    assert problem.message.startswith(f"{KWARGS}.thinking_mode would void a limit")
 
 
 def lmstudio(key, value):

@@ -1,7 +1,13 @@
+import subprocess
+import sys
+
 import pytest
 
 from llmprofiles import ConfigError, Resolver
+from llmprofiles.base.url import URL
+from llmprofiles.sources.environment import Environment
 from tests.fields import FIELDS
+from tests.sources.problems import problem_of
 
 
 def resolve(env, **options):
@@ -40,15 +46,17 @@ def test_every_field_has_a_variable():
 
 def test_a_misspelt_variable_gets_a_notice_that_leaves_its_value_out():
     (notice,) = resolve({"LLMPROF_APIKEY": "hunter2", "LLMPROF_API_KEY": "k"}).notices
-    assert notice.kind == "unknown_key"
-    assert "LLMPROF_API_KEY?" in notice.message
+    assert (notice.kind, notice.code) == ("unknown_key", "unknown_variable")
+    assert notice.message == (
+        "LLMPROF_APIKEY is not a setting, and is ignored; did you mean LLMPROF_API_KEY?"
+    )
     assert "hunter2" not in repr(notice)
 
 
 @pytest.mark.parametrize("other", ["LLMPROF_TEMP", "llmprof_temperature"])
 def test_two_spellings_with_different_values_are_an_error(other):
-    with pytest.raises(ConfigError, match=other):
-        resolve({"LLMPROF_TEMPERATURE": "1", other: "2"})
+    problem = problem_of(resolve, {"LLMPROF_TEMPERATURE": "1", other: "2"})
+    assert problem.origin.source == other
 
 
 def test_the_profile_variable_is_only_a_fallback():
@@ -91,3 +99,44 @@ def test_a_bad_line_of_an_env_file_is_named_and_secrets_are_not(write, llmprof, 
 def test_a_missing_env_file_is_an_error(folder):
     with pytest.raises(ConfigError, match=r"nowhere\.env"):
         resolve({}, env_file="nowhere.env")
+
+
+def test_a_blank_variable_is_found_in_the_process_and_in_the_file(write):
+    path = write("a.env", "LLMPROF_API_KEY=\nLLMPROF_PORT=1\nLLMPROF_HOST=${EMPTY}")
+    environment = Environment({"LLMPROF_UPSTREAM_KEY": " ", "EMPTY": ""}, path)
+    assert environment.file == path
+    assert environment.blank("api_key").span.line == 1
+    assert environment.blank("host").span.line == 3
+    assert environment.blank("upstream_key").source == "LLMPROF_UPSTREAM_KEY"
+    assert environment.blank("port") is None
+    assert environment.blank("cache") is None
+
+
+@pytest.mark.parametrize("only_places", [False, True])
+@pytest.mark.parametrize(
+    ("address", "key"),
+    [
+        ("http://me@Gpu.invalid:8080/props", "secret"),
+        ("https://gpu.invalid:8080", None),
+        ("gpu.invalid:8081", None),
+        ("other.invalid:8080", None),
+    ],
+)
+def test_the_upstreams_key_is_only_for_the_upstream(address, key, only_places):
+    env = {"LLMPROF_UPSTREAM": "gpu.invalid:8080/v1", "LLMPROF_UPSTREAM_KEY": "secret"}
+    assert Environment(env, only_places=only_places).key_for(URL.parse(address)) == key
+
+
+def test_pydantic_settings_is_loaded_only_for_a_variable_that_sets_a_field(folder):
+    code = """import sys, llmprofiles
+for env in ({"LLMPROF_PROFILE": "code"}, {"LLMPROF_TOP_K": "3"}):
+    llmprofiles.Resolver.load(env=env)
+    print("pydantic_settings" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"False", b"True"]
+
+
+def test_pydantic_settings_reads_the_given_variables_and_not_those_of_the_process(monkeypatch):
+    monkeypatch.setenv("LLMPROF_TOP_P", "0.1")
+    config = resolve({"LLMPROF_TOP_K": "3"}).config
+    assert (config.top_k, config.top_p) == (3, 0.95)

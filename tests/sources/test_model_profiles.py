@@ -185,6 +185,32 @@ def test_a_makers_profile_states_every_sampler_and_raises_no_notice(name):
     assert not result.notices
 
 
+def fields_stated_in(name):
+    """Return the fields that a maker's file states itself: outside its blocks, and in them."""
+    document = yaml.safe_load((PROFILES / f"{name}.yaml").read_text())
+    in_blocks = set()
+    for block in document.get("when", []):
+        in_blocks.update(block["then"])
+    return document.keys() - {"description", "extends", "when"}, in_blocks
+
+
+def test_each_maker_states_every_field_that_any_maker_sets():
+    stated = {name: fields_stated_in(name) for name in PUBLISHED.keys() - SETS_THE_MODE.keys()}
+    set_by_any = set()
+    for outside_blocks, in_blocks in stated.values():
+        set_by_any |= outside_blocks | in_blocks
+    for name, (outside_blocks, _) in stated.items():
+        assert outside_blocks == set_by_any, name
+
+
+@pytest.mark.parametrize("earlier", ["qwen3-hybrid", "qwen3-vl-instruct", "lfm2", "kimi-k2.5"])
+@pytest.mark.parametrize("later", ["llama-3", "deepseek-r1"])
+def test_a_later_makers_profile_replaces_all_that_an_earlier_one_set(earlier, later):
+    resolver = load([earlier, later])
+    assert samplers(resolver.resolve()) == PUBLISHED[later]
+    assert samplers(resolver.resolve({"think": False})) == PUBLISHED[later]
+
+
 @pytest.mark.parametrize("name", SETS_THE_MODE)
 def test_the_qwen3_values_follow_a_request_that_changes_the_mode(name):
     resolver = load(name)
@@ -218,7 +244,7 @@ def test_a_relative_gets_no_values_and_is_told_so(auto, name):
     result = auto.resolve({"model": name})
     assert {result.provenance[field].layer for field in OFF} == {"default"}
     [notice] = result.notices
-    assert notice.kind == "info"
+    assert (notice.kind, notice.code) == ("info", "no_values_for_model")
     assert name.rpartition("/")[2] in notice.message
 
 

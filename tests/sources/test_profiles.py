@@ -2,6 +2,7 @@ import pytest
 
 from llmprofiles import ConfigError, Resolver
 from tests.conftest import ROOT
+from tests.sources.problems import problem_of
 
 BUNDLED = sorted(path.stem for path in (ROOT / "profiles").glob("*.yaml"))
 
@@ -63,30 +64,50 @@ def test_shared_ancestors_are_read_once(write):
 
 
 @pytest.mark.parametrize(
+    ("files", "code", "place"),
+    [
+        ({"a.yaml": "extends: b.yaml", "b.yaml": "\nextends: a"}, "extends_cycle", "b.yaml:2"),
+        ({"a.yaml": "extends: a"}, "extends_cycle", "a.yaml:1"),
+        ({"a.yaml": "extends: creativ"}, "unknown_profile", "a.yaml:1"),
+        ({"a.yaml": "top_k: 1\ntop_pp: 1"}, "unknown_field", "a.yaml:2"),
+        ({"a.yaml": "version: 2\nnew_field: 1"}, "unknown_version", "a.yaml:1"),
+        ({"a.yaml": "# A list\n- top_k: 1"}, "not_a_map", "a.yaml:2"),
+        ({"a.yaml": "limits:\n  temperature: {max: 0,7}"}, "unknown_rule", "a.yaml:2"),
+        (
+            {"a.yaml": "extends: p0.yaml"}
+            | {f"p{n}.yaml": f"extends: p{n + 1}.yaml" for n in range(40)},
+            "too_large",
+            "p31.yaml:1",
+        ),
+    ],
+)
+def test_a_broken_profile_names_the_cause_and_the_line(write, files, code, place):
+    for name, text in files.items():
+        write(name, text)
+    problem = problem_of(resolve, "a.yaml")
+    assert (problem.code, problem.origin.source) == (code, place)
+    assert problem.hint
+
+
+def test_a_cycle_is_spelt_out(write):
+    write("a.yaml", "extends: b.yaml")
+    write("b.yaml", "extends: a")
+    assert "a.yaml → b.yaml → a.yaml" in problem_of(resolve, "a.yaml").message
+
+
+@pytest.mark.parametrize(
     ("files", "says"),
     [
-        ({"a.yaml": "extends: b.yaml", "b.yaml": "\nextends: a"}, "b.yaml:2.*a.yaml → b.yaml → a"),
-        ({"a.yaml": "extends: a"}, "cycle"),
-        ({"a.yaml": "extends: creativ"}, 'a.yaml:1.*did you mean "creative"'),
         ({"a.yaml": "extends: gone.yaml"}, "a.yaml:1.*gone.yaml"),
-        ({"a.yaml": "top_k: 1\ntop_pp: 1"}, 'a.yaml:2:1.*did you mean "top_p"'),
         ({"a.yaml": "temp: 1\ntemperature: 2"}, "a.yaml:2.*a.yaml:1"),
         ({"a.yaml": "samplers: [top_kk]"}, 'did you mean "top_k"'),
-        ({"a.yaml": "version: 2\nnew_field: 1"}, "version 1.*upgrade"),
-        ({"a.yaml": "- top_k: 1"}, "list of fields"),
         ({"a.yaml": "grammar_file: gone.gbnf"}, "a.yaml:1.*gone.gbnf"),
         ({"a.yaml": "grammar_file: g.gbnf", "g.gbnf": "\n"}, "empty file"),
         ({"a.yaml": "grammar_file: g.gbnf", "g.gbnf": "\nroot ::= x"}, "g.gbnf:2:10"),
         ({"a.yaml": "json_schema_file: s.json", "s.json": '{\n"a": 1,}'}, "s.json:2:8"),
-        ({"a.yaml": "limits:\n  temperature: {max: 0,7}"}, "a.yaml:2.*decimal point"),
-        (
-            {"a.yaml": "extends: p0.yaml"}
-            | {f"p{n}.yaml": f"extends: p{n + 1}.yaml" for n in range(40)},
-            "32 levels",
-        ),
     ],
 )
-def test_a_broken_profile_names_the_place_and_the_fix(write, files, says):
+def test_a_bad_value_or_file_names_the_place_and_the_fix(write, files, says):
     for name, text in files.items():
         write(name, text)
     with pytest.raises(ConfigError, match=says):
@@ -97,7 +118,7 @@ def test_a_broken_profile_names_the_place_and_the_fix(write, files, says):
 def test_a_key_without_a_value_is_unset_with_a_notice(write, line):
     result = resolve([write("a.yaml", "stop: END"), write("b.yaml", line)])
     assert result.config.stop == ("END",)
-    assert [(n.kind, n.field) for n in result.notices] == [("unset", "stop")]
+    assert [(n.kind, n.code, n.field) for n in result.notices] == [("unset", "no_value", "stop")]
 
 
 def test_false_clears_what_a_parent_set(write):

@@ -17,6 +17,7 @@ from llmprofiles.tools import hf, kobold, sillytavern, textgen
 from llmprofiles.tools.common.source import Source
 from tests.fields import TABLE
 from tests.presets import TOOLS, said, taken
+from tests.sources.problems import problem_of, problems_of
 
 FIELD = {"key": "llm.prediction.temperature", "value": 0.25}
 POD = "apiVersion: v1\ncontainers:\n- command: [llama-server]\n  args:\n"
@@ -50,6 +51,13 @@ SAVINGS = {
 }
 
 
+def suggestions(load, name, content):
+    """Return the hint for each key that a file is refused for, if all are unknown fields."""
+    problems = problems_of(load, name, content)
+    assert {problem.code for problem in problems} == {"unknown_field"}
+    return {problem.field: problem.hint for problem in problems}
+
+
 def text_of(sample):
     content = SAMPLES[sample][1]
     return content if isinstance(content, str) else json.dumps(content, indent=1)
@@ -72,23 +80,28 @@ def test_a_file_means_the_same_however_it_was_saved(load, sample):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "suggestion"),
+    ("name", "content", "key", "hint"),
     [
-        ("p.yaml", "temprature: 0.3", 'did you mean "temperature"?'),
-        ("p.yaml", "temprature: 0.3\ntop_a: 0.2", 'did you mean "temperature"?'),
-        ("p.yaml", "n_predict: 9\ndo_sample: true", 'unknown field "do_sample"'),
-        ("p.yaml", "version: 1\ntop_a: 0.2", 'unknown field "top_a"'),
-        ("p.yaml", "temp: 0.3\nrep_pen: 1.1", 'did you mean "repeat_penalty"?'),
-        ("p.yaml", "models: a.gguf", 'did you mean "model"?'),
-        ("p.json", '{"temp": 0.3, "rep_pen": 1.1}', 'did you mean "repeat_penalty"?'),
-        ("p.json", '{"do_sample": true, "top_kk": 3}', 'did you mean "top_k"?'),
-        ("p.conf", "top_kk: 3\nsystem_prompt: |\n  FROM x\n  llama-server --temp 1", '"top_k"?'),
+        ("p.yaml", "temprature: 0.3", "temprature", '"temperature"'),
+        ("p.yaml", "temprature: 0.3\ntop_a: 0.2", "temprature", '"temperature"'),
+        ("p.yaml", "n_predict: 9\ndo_sample: true", "do_sample", "another engine"),
+        ("p.yaml", "version: 1\ntop_a: 0.2", "top_a", "another engine"),
+        ("p.yaml", "temp: 0.3\nrep_pen: 1.1", "rep_pen", '"repeat_penalty"'),
+        ("p.yaml", "models: a.gguf", "models", '"model"'),
+        ("p.json", '{"temp": 0.3, "rep_pen": 1.1}', "rep_pen", '"repeat_penalty"'),
+        ("p.json", '{"do_sample": true, "top_kk": 3}', "top_kk", '"top_k"'),
+        (
+            "p.conf",
+            "top_kk: 3\nsystem_prompt: |\n  FROM x\n  llama-server --temp 1",
+            "top_kk",
+            '"top_k"',
+        ),
     ],
 )
 def test_a_slip_in_our_own_profile_is_never_taken_for_another_format(
-    refusal, name, content, suggestion
+    load, name, content, key, hint
 ):
-    assert suggestion in refusal(name, content)
+    assert hint in suggestions(load, name, content)[key]
 
 
 @pytest.mark.parametrize(
@@ -106,17 +119,18 @@ def test_a_slip_in_our_own_profile_is_never_taken_for_another_format(
         ("tool.py", "from os import path\nprint(path)\n"),
     ],
 )
-def test_another_programs_file_gets_one_line_that_lists_the_formats(refusal, name, content):
-    [line] = refusal(name, content).splitlines()
-    assert "no known format" in line
-    assert all(format in line for format in FORMATS)
+def test_another_programs_file_gets_one_line_that_lists_the_formats(load, name, content):
+    problem = problem_of(load, name, content)
+    assert problem.code == "no_known_format"
+    assert all(format in problem.hint for format in FORMATS)
 
 
 @pytest.mark.parametrize(
     ("version", "hint"), [("2", "upgrade llmprofiles"), ("1.0.0", "write version: 1")]
 )
-def test_only_a_later_version_of_our_own_profile_asks_for_an_upgrade(refusal, version, hint):
-    assert hint in refusal("p.yaml", f"version: {version}\ntop_k: 3\nnovelty: 1")
+def test_only_a_later_version_of_our_own_profile_asks_for_an_upgrade(load, version, hint):
+    problem = problem_of(load, "p.yaml", f"version: {version}\ntop_k: 3\nnovelty: 1")
+    assert (problem.code, problem.hint) == ("unknown_version", hint)
 
 
 def test_an_ini_of_nothing_but_slips_is_still_llama_servers(load):
@@ -154,40 +168,34 @@ def test_a_hash_or_a_colon_may_be_part_of_a_files_name(write):
 
 
 @pytest.mark.parametrize(
-    ("reference", "content", "message"),
+    ("reference", "content", "code", "words"),
     [
-        ("m.ini", "[chat]\n[code]", "2 presets: chat, code; pick one, as in m.ini#chat"),
-        ("m.ini#cod", "[chat]\n[code]", 'did you mean "code"?'),
-        ("Modelfile#a", "FROM x", "leave out #a"),
-        ("p.yaml#a", "top_k: 1", "a profile has no sections"),
-        ("olama:Modelfile", "FROM x", 'did you mean "ollama"?'),
-        ("notes.txt", "Some notes.", "no known format"),
-        ("gguf:notes.txt", "Some notes.", "GGUF"),
-        ("a.gguf", "Some notes.", "GGUF"),
+        ("m.ini", "[chat]\n[code]", "several_presets", "chat, code; pick one, as in m.ini#chat"),
+        ("m.ini#cod", "[chat]\n[code]", "unknown_section", 'did you mean "code"?'),
+        ("Modelfile#a", "FROM x", "no_sections", "leave out #a"),
+        ("p.yaml#a", "top_k: 1", "no_sections", "a profile has no sections"),
+        ("olama:Modelfile", "FROM x", "unknown_format", 'did you mean "ollama"?'),
+        ("notes.txt", "Some notes.", "no_known_format", "name one with --from or as FORMAT:FILE"),
     ],
 )
-def test_a_wrong_address_says_what_would_work(refusal, reference, content, message):
-    assert message in refusal(reference, content)
+def test_a_wrong_address_says_what_would_work(load, reference, content, code, words):
+    problem = problem_of(load, reference, content)
+    assert problem.code == code
+    assert words in str(problem)
 
 
-def test_sections_are_listed_only_where_there_is_a_choice(write):
-    assert list(
-        detection.several_presets(
-            detection.open_source(write("m.ini", "[*]\n[a]\n[b]"), TABLE), None
-        )
-    ) == ["a", "b"]
-    assert (
-        list(detection.several_presets(detection.open_source(write("m.ini", "[a]"), TABLE), None))
-        == []
-    )
-    assert (
-        list(
-            detection.several_presets(
-                detection.open_source(write("p.yaml", "top_k: 1"), TABLE), None
-            )
-        )
-        == []
-    )
+@pytest.mark.parametrize("reference", ["gguf:notes.txt", "a.gguf"])
+def test_what_is_named_as_a_model_must_be_one(refusal, reference):
+    assert "GGUF" in refusal(reference, "Some notes.")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "sections"),
+    [("m.ini", "[*]\n[a]\n[b]", ["a", "b"]), ("m.ini", "[a]", []), ("p.yaml", "top_k: 1", [])],
+)
+def test_sections_are_listed_only_where_there_is_a_choice(write, name, content, sections):
+    source = detection.open_source(write(name, content), TABLE)
+    assert list(detection.several_presets(source, None)) == sections
 
 
 def test_a_model_is_read_as_a_profile_whatever_its_size(model, folder):

@@ -11,7 +11,7 @@ from llmprofiles.launchers.scripts.lexer import SpanFinder
 from llmprofiles.parsing.arguments import Word
 from llmprofiles.parsing.text import Text
 from llmprofiles.tools.common.source import Source
-from llmprofiles.tools.ollama.read_modelfile import is_dockerfile
+from llmprofiles.tools.ollama.modelfile import is_dockerfile
 
 _COMMENT_OR_CONTINUATION = re.compile(r"^[ \t]*+#[^\n]*+\n?|\\[ \t]*+\n++", re.MULTILINE)
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?["']?(?P<last_line>[A-Za-z_]\w*+)""")

@@ -12,8 +12,8 @@ from llmprofiles.launchers.presets import is_vllm_config, read_launch, read_vllm
 from llmprofiles.launchers.scripts import interpreter
 from llmprofiles.launchers.scripts.interpreter import ShellCommand
 from llmprofiles.tools.common.source import Format, Sections, Source
-from llmprofiles.tools.llama_cpp import read_ini
-from llmprofiles.tools.llama_cpp.read_flags import is_known_flag
+from llmprofiles.tools.llama_cpp import ini
+from llmprofiles.tools.llama_cpp.flags import is_known_flag
 
 
 class LauncherKind(Protocol):
@@ -47,7 +47,7 @@ _EXAMPLE_COMMANDS = {
 
 def _llama_presets(source: Source) -> Sections:
     if _is_ini(source):
-        return read_ini.presets(source)
+        return ini.presets(source)
     if presets := _launched_presets(source, "llama-server"):
         return presets
     raise _no_command(source, "llama-server")
@@ -107,7 +107,7 @@ def _no_command(source: Source, program: Program) -> ConfigError:
 
 def _detect_llama(source: Source) -> bool:
     if _is_ini(source):
-        return read_ini.detect(source)
+        return ini.detect(source)
     if not (_is_llama_swap(source) or _is_deployment(source) or _mentions_llama(source)):
         return False
     # A launcher that starts neither server counts as llama-server's, whose error says so.
@@ -151,7 +151,7 @@ def _is_llama_swap(source: Source) -> bool:
 
 
 def _is_ini(source: Source) -> bool:
-    return not source.is_document and not systemd.detect(source) and read_ini.is_ini(source)
+    return not source.is_document and not systemd.detect(source) and ini.is_ini(source)
 
 
 PROVIDES = (

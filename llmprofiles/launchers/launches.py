@@ -15,8 +15,8 @@ from llmprofiles.launchers.scripts.wrappers import (
 )
 from llmprofiles.parsing.arguments import UNCERTAIN, Word
 from llmprofiles.settings.scalars import words as word_set
-from llmprofiles.tools.llama_cpp.other_flags import is_other
-from llmprofiles.tools.llama_cpp.read_flags import VARIABLES_START, is_flag, is_known_flag
+from llmprofiles.tools.llama_cpp.flags import VARIABLES_START, is_flag, is_known_flag
+from llmprofiles.tools.llama_cpp.tool import is_other_flag
 
 Program = Literal["llama-server", "vllm"]
 """Each program has the name of its format."""
@@ -264,7 +264,7 @@ def _entry_point_is_llama(command: ShellCommand, image: str) -> bool:
         return False
     if re.search("llama.?(?:cpp|server)", image) or any(".gguf" in text for text in texts):
         return True
-    all_are_llamas = all(is_known_flag(flag) or is_other(flag) for flag in flags)
+    all_are_llamas = all(is_known_flag(flag) or is_other_flag(flag) for flag in flags)
     return all_are_llamas and not _FLAGS_TYPICAL_OF_LLAMA.isdisjoint(flags)
 
 

@@ -13,13 +13,13 @@ from llmprofiles.core.layer import Layer
 from llmprofiles.core.limits import Limit
 from llmprofiles.launchers.commands import LauncherFile, parse_assignments
 from llmprofiles.launchers.launches import Launch, Program, launch_of
-from llmprofiles.launchers.presets import read_launch, restated
+from llmprofiles.launchers.presets import read_launch
 from llmprofiles.parsing.arguments import UNCERTAIN, Word
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import error_at
 from llmprofiles.settings.scalars import Bare
 from llmprofiles.settings.value_types import MAX_DEPTH
-from llmprofiles.tools.common.preset import Entry, Preset, entries
+from llmprofiles.tools.common.preset import Entry, Preset, description_in, entries
 from llmprofiles.tools.common.source import Sections, Source
 
 _MACRO = re.compile(r"\$\{(?P<name>[\w.-]++)\}")
@@ -188,9 +188,7 @@ def _read_preset(source: Source, name: str, table: Table, model_id: str) -> Laye
     parameters += entries(_parameters_by_id(name, table).get(model_id, Table()))
     _set_parameters(preset, model, parameters)
     _report_other_filters(preset, filters)
-    if description := _entry(table, "description"):
-        return preset.finish(description.prose)
-    return preset.finish()
+    return preset.finish(description_in(_entry(table, "description")))
 
 
 def _parameters_by_id(name: str, model: Table) -> dict[str, Table]:
@@ -215,7 +213,7 @@ def _set_parameters(preset: Preset, model: _SwapModel, parameters: list[Entry]) 
 
 def _set_parameter(preset: Preset, model: _SwapModel, written: Entry, *, forced: bool) -> None:
     key = written.key.removesuffix("?")
-    entry = restated(written, key=key, value=model.expand_value(written.value))
+    entry = written.with_key(key).with_value(model.expand_value(written.value))
     before = dict(preset.settings)
     if _is_uncertain(entry.value):
         preset.drop_for_run_time(entry)
@@ -253,4 +251,4 @@ def _report_other_filters(preset: Preset, filters: Table) -> None:
         if entry.name in ("stripparams", "strip_params"):
             preset.strips_requests(entry)
         else:
-            preset.unsupported(entry, "a profile has no such filter")
+            preset.unsupported(entry, "a profile has no such filter", code="no_such_filter")

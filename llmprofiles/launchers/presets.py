@@ -22,7 +22,7 @@ from llmprofiles.tools import vllm
 from llmprofiles.tools.common.preset import Entry, Preset, entries
 from llmprofiles.tools.common.source import MOST_SUGGESTIONS, Source
 from llmprofiles.tools.common.tool import NEUTRAL, order, same
-from llmprofiles.tools.llama_cpp.read_flags import (
+from llmprofiles.tools.llama_cpp.flags import (
     Option,
     add_options,
     is_flag,
@@ -39,11 +39,6 @@ def read_launch(source: Source, launch: Launch) -> Preset:
     if launch.program == "vllm":
         return _read_vllm(source, launch)
     return _read_llama_server(source, launch)
-
-
-def restated(entry: Entry, *, key: str, value: Any) -> Entry:
-    """Return an entry with another key and value, which stands where `entry` does."""
-    return Entry(key=key, value=value, origin=entry.origin, key_origin=entry.key_origin)
 
 
 def _report_gaps(preset: Preset, source: Source, launch: Launch) -> None:
@@ -111,7 +106,8 @@ def _without_files(preset: Preset, options: list[Option]) -> list[Option]:
     kept = []
     for option in options:
         if option.names_a_file:
-            preset.unsupported(option.entry, "its file is inside the container")
+            reason = "its file is inside the container"
+            preset.unsupported(option.entry, reason, code="file_in_container")
         else:
             kept.append(option)
     return kept
@@ -144,11 +140,6 @@ _KEYS_OF_A_CONFIG = {
     "served_model_name",
 }
 _MODEL_KEYS = ("model", "chat_template", "lora_modules", "seed")
-_REASON_FOR_UNSUPPORTED = {
-    "config": "import the file that it names",
-    "logits_processors": "llama.cpp has no such sampler",
-    "logits_processor_pattern": "llama.cpp has no such sampler",
-}
 _OFTEN_IGNORED_OVERRIDES = ("presence_penalty", "frequency_penalty")
 _MAX_KEYS_CHECKED_FOR_TYPOS = 5 * MOST_SUGGESTIONS
 
@@ -220,11 +211,11 @@ def _vllm_flags(preset: Preset, arguments: list[Word]) -> list[Entry]:
         earlier = latest.pop(slot, None)
         is_known = word.known and (value is None or value.known)
         if entry.name in _TAKEN_KEYS and not is_known:
-            preset.only_known_later(restated(entry, key=f"--{entry.key}", value=entry.value))
+            preset.only_known_later(entry.with_key(f"--{entry.key}"))
             continue
 
         if flag["member"]:  # As in --override-generation-config.temperature 0.5.
-            entry = restated(entry, key=entry.key, value={flag["member"]: entry.value})
+            entry = entry.with_value({flag["member"]: entry.value})
         latest[slot] = entry
         if earlier and entry.name in _TAKEN_KEYS and earlier.value != entry.value:
             message = (
@@ -255,7 +246,7 @@ def _take_flag_value(flag: re.Match[str], word: Word, remaining: deque[Word]) ->
 def _flag_entry(key: str, flag: Word, value: Word | None) -> Entry:
     key_origin = Origin.at(flag.span)
     if value is None:
-        return Entry(key=key, value=None, origin=key_origin, key_origin=key_origin)
+        return Entry.at(key_origin, key)
     origin = Origin.at(value.span)
     return Entry(key=key, value=Bare(value.text), origin=origin, key_origin=key_origin)
 
@@ -266,7 +257,8 @@ def _take_vllm_entries(preset: Preset, vllm_entries: Iterable[Entry]) -> None:
         if entry.name == "generation_config":
             generation_config = str(entry.value)
             if generation_config not in ("auto", "vllm"):
-                preset.unsupported(entry, "import the generation_config.json in that folder")
+                reason = "import the generation_config.json in that folder"
+                preset.unsupported(entry, reason, code="file_not_read")
         else:
             with preset.reading(entry.key, entry.origin):
                 _take_vllm_entry(preset, entry, check_typos=count < _MAX_KEYS_CHECKED_FOR_TYPOS)
@@ -287,17 +279,20 @@ def _take_vllm_entries(preset: Preset, vllm_entries: Iterable[Entry]) -> None:
 
 
 def _take_vllm_entry(preset: Preset, entry: Entry, *, check_typos: bool) -> None:
-    """Take one flag, or report it. Most of vLLM's flags are about the machine, and get no word."""
+    """Take one flag, or report it. Most of vLLM's are about the machine, and are passed over."""
     name = entry.name
     if name == _OVERRIDES:
         for override in entries(_as_object(entry.value), entry.origin):
             _take_override(preset, override)
     elif name == _TEMPLATE_ARGUMENTS:
-        preset.take_thinking(restated(entry, key=TEMPLATE_KEY, value=_as_object(entry.value)))
+        arguments = _as_object(entry.value)
+        preset.take_thinking(entry.with_key(TEMPLATE_KEY).with_value(arguments))
     elif name == _MAX_LENGTH:
         _take_max_length(preset, entry)
-    elif name in _REASON_FOR_UNSUPPORTED:
-        preset.unsupported(entry, _REASON_FOR_UNSUPPORTED[name])
+    elif name == "config":
+        preset.unsupported(entry, "import the file that it names", code="file_not_read")
+    elif name in ("logits_processors", "logits_processor_pattern"):
+        preset.report_missing_sampler(entry)
     elif name in _MODEL_KEYS:
         preset.set_aside(entry.key, entry.key_origin)
     elif preset.fields.spellings.get(name) in _VLLM_SERVE.keys:
@@ -339,9 +334,10 @@ def _take_override(preset: Preset, entry: Entry) -> None:
 def _take_max_length(preset: Preset, entry: Entry) -> None:
     text = str(entry.value)
     if text in ("auto", "-1"):
-        preset.unsupported(entry, "vLLM picks the largest size that fits its memory")
+        reason = "vLLM picks the largest size that fits its memory"
+        preset.unsupported(entry, reason, code="known_at_run_time")
     elif size := _SIZE_WITH_UNIT.fullmatch(text):
         tokens = int(float(size["number"]) * _UNITS[size["unit"]])
-        preset.take("n_ctx", restated(entry, key=entry.key, value=tokens))
+        preset.take("n_ctx", entry.with_value(tokens))
     else:
         preset.take("n_ctx", entry)

@@ -4,7 +4,8 @@ import codecs
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from llmprofiles.base.origin import Span
 from llmprofiles.settings import value_types
@@ -16,7 +17,7 @@ from llmprofiles.settings.value_types import ValueType
 UNCERTAIN = "\0"
 """This character marks text that only a run could settle.
 
-No file holds it, and it survives the joining and splitting of words, which a flag would not.
+No file holds it, and it survives the joining and splitting of words, which a boolean would not.
 """
 
 OWN_ARGUMENTS = re.compile(r"\$\{?(?:[1-9@*]|OPTARG\b|args\Z).*|%~?[1-9*]")
@@ -25,7 +26,8 @@ OWN_ARGUMENTS = re.compile(r"\$\{?(?:[1-9@*]|OPTARG\b|args\Z).*|%~?[1-9*]")
 _UNMARKED_RUN = re.compile(r"\w++(?!\0)")
 
 
-class Word(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Word:
     """One argument of a command, or the value of a variable, with the place where it is written."""
 
     marked: str

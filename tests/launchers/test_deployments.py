@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.launchers.notices import notices_with
 from tests.presets import said, taken
 
 IMAGE = "ghcr.io/ggml-org/llama.cpp:server-cuda"
@@ -99,42 +100,73 @@ def compose(lines):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "message"),
+    ("name", "content", "code", "named"),
     [
-        ("a.yml", compose("command: --temp $T"), "--temp (a.yml:4) is left out"),
-        ("a.yml", compose("environment: [LLAMA_ARG_TOP_K]"), "LLAMA_ARG_TOP_K (a.yml:4) is left"),
-        ("a.yml", compose("extends: base"), "the service that it extends (a.yml:4) is not read"),
-        ("a.yml", compose("build: ."), "its Dockerfile (a.yml:4) is not read"),
-        ("a.yml", compose("entrypoint: /go.sh"), "/go.sh (a.yml:4) is not read"),
-        ("a.yml", compose("command: --grammar-file /g"), "its file is inside the container"),
-        ("a.yml", compose("command: sh -c 'llama-server -jf /g'"), "is inside the container"),
+        ("a.yml", compose("command: --temp $T"), "known_at_run_time", "--temp (a.yml:4)"),
+        (
+            "a.yml",
+            compose("environment: [LLAMA_ARG_TOP_K]"),
+            "known_at_run_time",
+            "LLAMA_ARG_TOP_K (a.yml:4)",
+        ),
+        (
+            "a.yml",
+            compose("extends: base"),
+            "file_not_read",
+            "the service that it extends (a.yml:4)",
+        ),
+        ("a.yml", compose("build: ."), "file_not_read", "its Dockerfile (a.yml:4)"),
+        ("a.yml", compose("entrypoint: /go.sh"), "file_not_read", "/go.sh (a.yml:4)"),
+        (
+            "a.yml",
+            compose("command: --grammar-file /g"),
+            "file_in_container",
+            "--grammar-file (a.yml:4)",
+        ),
+        (
+            "a.yml",
+            compose("command: sh -c 'llama-server -jf /g'"),
+            "file_in_container",
+            "-jf (a.yml:4)",
+        ),
         (
             "a.yml",
             compose("command: >\n      -m a\n      # old\n      -s 1"),
-            "a comment needs a line of its own",
+            "folded_comment",
+            "# old",
         ),
-        ("a.yml", "services: {a: {image: me/llama.cpp:server}}", "the entry point of me/llama"),
+        (
+            "a.yml",
+            "services: {a: {image: me/llama.cpp:server}}",
+            "file_not_read",
+            "the entry point of me/llama",
+        ),
         (
             "a.yaml",
             f"{POD}    image: {IMAGE}\n    envFrom: [{{configMapRef: {{name: site}}}}]",
-            "the ConfigMap site (a.yaml:7) is not read",
+            "file_not_read",
+            "the ConfigMap site (a.yaml:7)",
         ),
         (
             "a.yaml",
             f"{POD}    image: {IMAGE}\n    env: [{{name: LLAMA_ARG_TOP_K, valueFrom: {{}}}}]",
-            "LLAMA_ARG_TOP_K (a.yaml:7) is left out",
+            "known_at_run_time",
+            "LLAMA_ARG_TOP_K (a.yaml:7)",
         ),
         (
             "a.service",
             "Environment=T=1\nEnvironmentFile=/a\nExecStart=llama-server --temp ${T}",
-            'it may be "1"',
+            "known_at_run_time",
+            '"1"',
         ),
     ],
 )
-def test_what_comes_from_outside_the_file_is_told(load, name, content, message):
+def test_what_comes_from_outside_the_file_is_told(load, name, content, code, named):
     result = load(name, content)
     assert taken(result) == {}
-    assert message in said(result, "unsupported")
+    [notice] = notices_with(code, result)
+    assert notice.kind == "unsupported"
+    assert named in notice.message
 
 
 @pytest.mark.parametrize(
@@ -176,8 +208,8 @@ def test_each_service_is_a_section_whichever_server_it_runs(load, refusal):
         ("a.service", "[Service]\nExecStart=/opt/go.sh"),
     ],
 )
-def test_a_file_that_starts_another_program_is_refused(first_problem, name, content):
-    assert first_problem(name, content).code == "no_server_command"
+def test_a_file_that_starts_another_program_is_refused(problem_in, name, content):
+    assert problem_in(name, content).code == "no_server_command"
 
 
 @pytest.mark.parametrize(
@@ -188,6 +220,6 @@ def test_a_file_that_starts_another_program_is_refused(first_problem, name, cont
         (compose("command: --top-p 7"), "invalid", "a.yml:4:22", "top_p"),
     ],
 )
-def test_a_file_that_cannot_be_used_names_the_place(first_problem, content, code, place, field):
-    problem = first_problem("a.yml", content)
+def test_a_file_that_cannot_be_used_names_the_place(problem_in, content, code, place, field):
+    problem = problem_in("a.yml", content)
     assert (problem.code, problem.origin.place, problem.field) == (code, place, field)

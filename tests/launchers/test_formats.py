@@ -20,7 +20,8 @@ def test_a_file_that_the_launcher_reads_is_named_and_never_opened(load, write, n
     write("site.conf", "export LLAMA_ARG_TOP_K=3")
     result = load(name, content)
     assert taken(result) == {}
-    assert "site.conf" in said(result, "unsupported")
+    [notice] = notices_with("file_not_read", result)
+    assert notice.message.startswith("site.conf")
 
 
 @pytest.mark.parametrize(("base", "is_told"), [("team/chat:8b", True), ("./chat.gguf", False)])
@@ -41,13 +42,14 @@ SWAP = "models:\n  a:\n    cmd: "
         ("a.sh", "cat >go.sh <<END\nllama-server --temp 1\nEND\n", "no_server_command", "here-doc"),
         ("a.service", "[Service]\nExecStart=/go.sh", "no_server_command", "import that script"),
         ("a.yml", SWAP + "sleep 1", "no_server_command", 'the cmd of "a" does not run llama'),
+        ("a.yml", SWAP + "${a}\nmacros: {a: '${a}'}", "too_large", "none of them uses itself"),
         ("a.yml", SWAP + "[llama-server]", "expected_text", '"cmd" must be text'),
         ("a.yml", POD + "args: [{a: b}]", "expected_text", '"args" must hold text'),
         ("a.yml", POD + "image: {{ .Values.image }}", "helm_template", "this is a template"),
     ],
 )
-def test_the_wording_of_problems(first_problem, name, content, code, message):
-    problem = first_problem(name, content)
+def test_the_wording_of_problems(problem_in, name, content, code, message):
+    problem = problem_in(name, content)
     assert problem.code == code
     assert message in str(problem)
 
@@ -74,6 +76,11 @@ def test_the_wording_of_problems(first_problem, name, content, code, message):
             "vllm serve a --max-model-len 64 --max-model-len 128",
             "given_twice",
             "--max-model-len (a.sh:1) is left out: it is given again at a.sh:1",
+        ),
+        (
+            "docker run llama.cpp:server --grammar-file /g",
+            "file_in_container",
+            "its file is inside the container",
         ),
         (
             "vllm serve a",

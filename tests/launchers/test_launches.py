@@ -116,5 +116,5 @@ def test_a_line_that_a_shell_would_not_join_is_told(load, start, join):
     assert (notice.kind, notice.origin.source) == ("adjusted", "a.sh:3")
 
 
-def test_a_script_that_only_names_the_server_is_refused(first_problem):
-    assert first_problem("a.sh", "echo llama-server").code == "no_server_command"
+def test_a_script_that_only_names_the_server_is_refused(problem_in):
+    assert problem_in("a.sh", "echo llama-server").code == "no_server_command"

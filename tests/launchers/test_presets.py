@@ -5,12 +5,11 @@ import subprocess
 
 import pytest
 
-from llmprofiles.tools.llama_cpp.other_flags import is_other
-from llmprofiles.tools.llama_cpp.read_flags import is_known_flag
-from llmprofiles.tools.llama_cpp.tool import FLAG_OF
+from llmprofiles.tools.llama_cpp.flags import is_known_flag
+from llmprofiles.tools.llama_cpp.tool import FLAG_OF, is_other_flag
 from tests.conftest import http_json, llama_server, require
 from tests.launchers.notices import notices_with
-from tests.presets import said, taken
+from tests.presets import notice_codes, said, taken
 
 
 def test_lists_letters_and_switches_read_as_llama_server_reads_them(load):
@@ -40,31 +39,27 @@ def test_a_grammar_file_is_found_beside_the_script(load, write):
 
 
 @pytest.mark.parametrize(
-    ("flags", "kind", "message"),
+    ("flags", "kind", "code", "named"),
     [
-        ("--tempp 0.2", "unknown_key", 'did you mean "--temp"?'),
-        ("\u2013temp 0.2", "unknown_key", 'did you mean "--temp"?'),
-        ("--temp 0 ,7", "unknown_key", "it is not a flag"),
-        ("--temp 0.2 --temperature 0.3", "conflict", '"0.3" (a.sh:1) wins over "0.2"'),
-        ("--reasoning-budget-message x", "unsupported", "--reasoning-budget-message (a.sh:1)"),
-        ("-m a.gguf -ngl 99", "info", "not taken over: -m, -ngl"),
-        ("--chat-template chatml", "info", "not taken over: --chat-template"),
+        ("--tempp 0.2", "unknown_key", "unknown_key", '"--temp"'),
+        ("\u2013temp 0.2", "unknown_key", "unknown_key", '"--temp"'),
+        ("--temp 0 ,7", "unknown_key", "unknown_key", ",7 (a.sh:1) is left out: it is not a flag"),
+        ("--temp 0.2 --temperature 0.3", "conflict", "given_twice", '"0.3" (a.sh:1) wins'),
+        ("--samplers 'top_k;top_a'", "unsupported", "foreign_sampler", '"top_a"'),
+        ("-m a.gguf -ngl 99", "info", "machine_setting", ": -m, -ngl"),
+        ("--chat-template chatml", "info", "machine_setting", ": --chat-template"),
+        ("\\\n# --top-k 1\n --temp 0.2", "adjusted", "line_not_continued", "a.sh:3"),
     ],
 )
-def test_nothing_is_passed_over_in_silence(load, flags, kind, message):
-    assert message in said(load("a.sh", f"llama-server {flags}"), kind)
-
-
-@pytest.mark.parametrize(
-    ("flags", "kind", "code"),
-    [
-        ("--samplers 'top_k;top_a'", "unsupported", "foreign_sampler"),
-        ("\\\n# --top-k 1\n --temp 0.2", "adjusted", "line_not_continued"),
-    ],
-)
-def test_a_foreign_stage_and_a_broken_line_get_a_notice(load, flags, kind, code):
+def test_nothing_is_passed_over_in_silence(load, flags, kind, code, named):
     [notice] = notices_with(code, load("a.sh", f"llama-server {flags}"))
     assert notice.kind == kind
+    assert named in notice.message
+
+
+def test_a_flag_that_a_profile_has_no_field_for_is_told(load):
+    result = load("a.sh", "llama-server --reasoning-budget-message x")
+    assert "--reasoning-budget-message (a.sh:1)" in said(result, "unsupported")
 
 
 def test_the_value_of_another_flag_is_never_repeated(load):
@@ -73,19 +68,23 @@ def test_the_value_of_another_flag_is_never_repeated(load):
 
 
 @pytest.mark.parametrize(
-    ("script", "message"),
+    ("script", "code", "place", "field"),
     [
-        ("llama-server --temp --top-k 3", "a.sh:1:14: --temp has no value"),
-        ("llama-server --top-p 7", "a.sh:1:22: top_p must be from 0 to 1"),
-        ("llama-server --temp 0,7", "not a comma: 0.7"),
+        ("llama-server --temp --top-k 3", "missing_value", "a.sh:1:14", "temperature"),
+        ("llama-server --top-p 7", "invalid", "a.sh:1:22", "top_p"),
     ],
 )
-def test_a_bad_value_names_the_place_and_the_cause(refusal, script, message):
-    assert message in refusal("a.sh", script)
+def test_a_bad_value_names_the_place_and_the_cause(problem_in, script, code, place, field):
+    problem = problem_in("a.sh", script)
+    assert (problem.code, problem.origin.place, problem.field) == (code, place, field)
 
 
-def test_a_list_of_samplers_that_a_shell_would_cut_is_refused(first_problem):
-    problem = first_problem("a.sh", "llama-server --samplers top_k;min_p --temp 1")
+def test_a_decimal_comma_gets_its_correction(refusal):
+    assert "not a comma: 0.7" in refusal("a.sh", "llama-server --temp 0,7")
+
+
+def test_a_list_of_samplers_that_a_shell_would_cut_is_refused(problem_in):
+    problem = problem_in("a.sh", "llama-server --samplers top_k;min_p --temp 1")
     assert (problem.code, problem.field) == ("unquoted_semicolon", "samplers")
 
 
@@ -102,7 +101,7 @@ def test_a_list_of_samplers_that_a_shell_would_cut_is_refused(first_problem):
 def test_the_context_is_what_one_request_gets(load, flags, n_ctx):
     result = load("a.sh", f"llama-server {flags}")
     assert taken(result).get("n_ctx") == n_ctx
-    assert ("n_ctx is left out" in said(result)) == (n_ctx is None)
+    assert ("context_share_unknown" in notice_codes(result)) == (n_ctx is None)
 
 
 @pytest.mark.peer
@@ -136,5 +135,5 @@ def test_the_tables_agree_with_a_real_llama_server():
     not_taken = {flag for flag in flags_in(sampling_section) if not is_known_flag(flag)}
     assert not_taken == {"-bs", "--backend-sampling"}
 
-    unlisted = {flag for flag in all_flags if not is_known_flag(flag) and not is_other(flag)}
+    unlisted = {flag for flag in all_flags if not is_known_flag(flag) and not is_other_flag(flag)}
     assert unlisted == {"-----", "-e", "--escape"}

@@ -3,7 +3,8 @@
 import pytest
 
 from llmprofiles import Resolver
-from tests.presets import said, taken
+from tests.launchers.notices import notices_with
+from tests.presets import complaints, notice_codes, said, taken
 
 OVERRIDES = """'{"temperature": 0.2, "repetition_penalty": 1.1}'"""
 
@@ -30,7 +31,7 @@ def test_vllms_overrides_lie_over_its_own_defaults(load, name, content):
     result = load(name, content)
     values = {"temperature": 0.2, "repeat_penalty": 1.1, "n_ctx": 8192, "top_k": 0, "top_p": 1}
     assert values.items() <= taken(result).items()
-    assert "generation_config.json; that is not read" in said(result, "info")
+    assert "generation_config_not_read" in notice_codes(result)
     assert said(result) == ""
 
 
@@ -43,7 +44,7 @@ def test_a_vllm_flag_that_is_given_again_replaces_the_first(load):
     )
     assert (result.config.top_k, result.config.top_p) == (0, 0.5)
     assert "n_ctx" not in taken(result)
-    assert f"{flag} (a.sh:1) is left out: it is given again" in said(result, "conflict")
+    assert ("given_twice", None, "a.sh:1") in complaints(result)
 
 
 def test_vllms_max_new_tokens_is_a_cap(write):
@@ -57,22 +58,27 @@ def test_vllms_template_arguments_steer_thinking(load):
     )
     result = load("a.sh", f"vllm serve m --generation-config vllm {flags}")
     assert result.config.reasoning == "off"
-    assert "generation_config.json" not in said(result, "info")
+    assert "generation_config_not_read" not in notice_codes(result)
 
 
 @pytest.mark.parametrize(
-    ("flags", "message"),
+    ("flags", "code", "wording"),
     [
-        ("--temperature 0.2", "vLLM takes it in --override-generation-config"),
-        ("--override-generation-config.typical_p 0.2", "vLLM takes only"),
-        ('--override-generation-config "$JSON"', "only known at run time"),
-        ("--overide-generation-config {}", 'did you mean "override-generation-config"?'),
-        ("--config site.yaml", "import the file that it names"),
-        ("--max-model-len auto", "vLLM picks the largest size"),
-        ("--max-model 9", "write it out as --max-model-len"),
-        ("--async-scheduling $EXTRA", "the flags that it may hold"),
-        ("$EXTRA", "the flags that it may hold"),
+        ("--temperature 0.2", "unknown_key", "vLLM takes it in --override-generation-config"),
+        ("--override-generation-config.typical_p 0.2", "unknown_key", "vLLM takes only"),
+        ('--override-generation-config "$JSON"', "known_at_run_time", "only known at run time"),
+        (
+            "--overide-generation-config {}",
+            "unknown_key",
+            'did you mean "override-generation-config"?',
+        ),
+        ("--config site.yaml", "file_not_read", "import the file that it names"),
+        ("--max-model-len auto", "known_at_run_time", "vLLM picks the largest size"),
+        ("--max-model 9", "unknown_key", "write it out as --max-model-len"),
+        ("--async-scheduling $EXTRA", "known_at_run_time", "the flags that it may hold"),
+        ("$EXTRA", "known_at_run_time", "the flags that it may hold"),
     ],
 )
-def test_a_vllm_flag_that_is_not_taken_is_told(load, flags, message):
-    assert message in said(load("a.sh", f"vllm serve m {flags}"))
+def test_a_vllm_flag_that_is_not_taken_is_told(load, flags, code, wording):
+    [notice] = notices_with(code, load("a.sh", f"vllm serve m {flags}"))
+    assert wording in notice.message

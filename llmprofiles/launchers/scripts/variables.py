@@ -37,7 +37,7 @@ class Variable:
 
     @property
     def is_array(self) -> bool:
-        return ITEM_BREAK in self.parts
+        return _is_array(self.parts)
 
     @property
     def is_empty(self) -> bool:
@@ -72,7 +72,7 @@ def array_of(items: Iterable[Word]) -> Parts:
 
 def items_of(parts: Parts) -> list[Word]:
     """Return the items of an array. A plain value is one item."""
-    splitter = _WordSplitter(reads_quotes=False)
+    splitter = _WordSplitter()
     for part in parts:
         splitter.add(part)
     return splitter.finish()
@@ -88,6 +88,10 @@ def arguments_in(variables: Variables) -> list[Word]:
 def outside_value(name: str, span: Span) -> Word:
     """Return the word for whatever value a variable gets from outside the file."""
     return Word.uncertain(f"${name.lstrip('$')}", span)
+
+
+def _is_array(parts: Parts) -> bool:
+    return any(part is ITEM_BREAK for part in parts)
 
 
 def _as_uncertain(parts: Iterable[Word]) -> Parts:
@@ -226,7 +230,7 @@ class Expander:
 
     def expand_words(self, token: ShellToken, *, resplit: bool = False) -> list[Word]:
         """Expand `token` to the words that a program gets. `resplit` also splits quoted text."""
-        splitter = _WordSplitter(reads_quotes=resplit or self.shell == "cmd")
+        splitter = _WordSplitter(reads_quotes=resplit or self.shell == "cmd", budget=self.budget)
         has_array = any(piece.expands and "@" in piece.text for piece in token.pieces)
         for piece in token.pieces:
             if has_array and not piece.text:
@@ -240,13 +244,11 @@ class Expander:
                     splitter.add_splitting(part)
                 else:
                     splitter.add(part)
-        words = splitter.finish()
-        self.budget.spend(*words)
-        return words
+        return splitter.finish()
 
     def _between_quotes(self, piece: Piece, parts: Parts) -> Parts:
         """Return the value of a variable as it reads between double quotes."""
-        if "@" not in piece.text and ITEM_BREAK in parts:
+        if "@" not in piece.text and _is_array(parts):
             spaced = []
             for item in items_of(parts):
                 spaced += [item.with_text(" "), item]
@@ -332,9 +334,12 @@ class Expander:
 class _WordSplitter:
     """Joins parts into words. An `ITEM_BREAK` always ends a word."""
 
-    def __init__(self, *, reads_quotes: bool) -> None:
+    def __init__(
+        self, *, reads_quotes: bool = False, budget: ExpansionBudget | None = None
+    ) -> None:
         """On Windows, the quotes inside a variable's text count. `reads_quotes` says so."""
         self._reads_quotes = reads_quotes
+        self._budget = budget
         self._in_quotes = False
         self._words: list[Word] = []
         self._open_word: list[Word] = []
@@ -371,5 +376,8 @@ class _WordSplitter:
         # A word stands where its first text was written.
         with_text = [part for part in self._open_word if part.marked]
         first = (with_text or self._open_word)[0]
-        self._words.append(join_parts(self._open_word, first.span))
+        word = join_parts(self._open_word, first.span)
+        if self._budget is not None:
+            self._budget.spend(word)
+        self._words.append(word)
         self._open_word = []

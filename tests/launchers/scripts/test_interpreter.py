@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from llmprofiles.launchers.scripts.interpreter import read_commands
 from llmprofiles.parsing.text import Text
 from tests.conftest import require
-from tests.presets import said, taken
+from tests.launchers.notices import notices_with
+from tests.presets import complaints, said, taken
 
 START = {
     "sh": "K=9\n{}\nllama-server --top-k $K --seed 5\n",
@@ -92,7 +93,7 @@ def test_a_value_that_every_run_gives_is_taken(load, shell, lines, top_k):
 def test_a_value_that_depends_on_the_run_is_left_out_and_told(load, shell, lines):
     result = load(f"a.{shell}", START[shell].format(lines))
     assert taken(result) == {"seed": 5}
-    assert "--top-k" in said(result, "unsupported")
+    assert "top_k" in [notice.field for notice in notices_with("known_at_run_time", result)]
 
 
 def test_a_value_points_at_the_line_that_holds_it(load):
@@ -117,7 +118,7 @@ def test_a_value_points_at_the_line_that_holds_it(load):
 def test_what_only_a_run_could_tell_is_reported_and_never_run(load, folder, script):
     result = load("a.sh", script)
     assert taken(result) == {}
-    assert "only known at run time" in said(result, "unsupported")
+    assert notices_with("known_at_run_time", result)
     assert not (folder / "ran").exists()
 
 
@@ -151,7 +152,7 @@ def test_the_flags_of_every_branch_are_told(load):
 )
 def test_a_loop_that_loads_variables_in_powershell_is_told(load, setter):
     result = load("a.ps1", f"Get-Content .env | ForEach-Object {{ {setter} }}\nllama-server -s 5")
-    assert "(a.ps1:1) is not read, and may change any setting" in said(result, "unsupported")
+    assert ("file_not_read", None, "a.ps1:1") in complaints(result)
 
 
 TESTS = st.sampled_from(['[ "$X" ]', '[ "$Y" ]', '[ -z "$A" ]', '[ -z "$B" ]'])

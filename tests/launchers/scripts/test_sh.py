@@ -28,6 +28,6 @@ k "${A}z" '$A' # comment"""
     assert [word.text for word in words] == printed.stdout.split("\0")[:-1]
 
 
-def test_a_quote_that_is_never_closed_is_pointed_at(first_problem):
-    problem = first_problem("a.sh", "llama-server\n-r 'a")
+def test_a_quote_that_is_never_closed_is_pointed_at(problem_in):
+    problem = problem_in("a.sh", "llama-server\n-r 'a")
     assert (problem.code, problem.origin.place) == ("unclosed_quote", "a.sh:2:4")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.launchers.notices import notices_with
-from tests.presets import said, taken
+from tests.presets import taken
 
 
 @pytest.mark.parametrize(
@@ -36,4 +36,6 @@ def test_a_variable_that_does_not_reach_the_server_is_told(load, script):
 )
 def test_unknown_options_of_a_container_are_told(load, options, is_told):
     result = load("a.sh", f"docker run {options} ghcr.io/ggml-org/llama.cpp:server --top-k 3")
-    assert (taken(result), "$MORE (a.sh:1)" in said(result)) == ({"top_k": 3}, is_told)
+    assert taken(result) == {"top_k": 3}
+    unread = [notice.message for notice in notices_with("file_not_read", result)]
+    assert any("$MORE (a.sh:1)" in message for message in unread) == is_told

@@ -31,7 +31,8 @@ from llmprofiles import Resolver
 from llmprofiles.engine import Runner, model_path
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-SLOTS, SLOT_TOKENS = 16, 256
+SLOTS = 16
+SLOT_TOKENS = 256
 PROMPTS = [f"{number} things that a city is known for:" for number in range(10, 10 + SLOTS)]
 SETTINGS = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "cache_prompt": False}
 ENDLESS = {"ignore_eos": True}
@@ -48,30 +49,41 @@ def ours(runner, resolver, case, tokens, parallel=SLOTS):
 class BareLoop:
     def __init__(self, runner):
         params = lib.llama_context_default_params()
-        params.n_ctx, params.n_seq_max = SLOTS * SLOT_TOKENS, SLOTS
+        params.n_ctx = SLOTS * SLOT_TOKENS
+        params.n_seq_max = SLOTS
         params.n_threads = params.n_threads_batch = runner.runtime.n_threads
         self.context = lib.llama_init_from_model(runner._context._model, params)
-        self.batch, self.n_vocab = lib.llama_batch_init(params.n_batch, 0, 1), runner.n_vocab
+        self.batch = lib.llama_batch_init(params.n_batch, 0, 1)
+        self.n_vocab = runner.n_vocab
         self.prompts = [runner.tokenize(prompt) for prompt in PROMPTS]
 
     def run(self, tokens):
         lib.llama_memory_clear(lib.llama_get_memory(self.context), False)
-        batch, pending, places = self.batch, self.prompts, [0] * SLOTS
+        batch = self.batch
+        pending = self.prompts
+        places = [0] * SLOTS
         for _ in range(tokens):
-            row, lasts = 0, []
+            row = 0
+            lasts = []
             for sequence, part in enumerate(pending):
                 for token in part:
-                    batch.token[row], batch.pos[row] = token, places[sequence]
-                    batch.n_seq_id[row], batch.seq_id[row][0], batch.logits[row] = 1, sequence, 0
+                    batch.token[row] = token
+                    batch.pos[row] = places[sequence]
+                    batch.n_seq_id[row] = 1
+                    batch.seq_id[row][0] = sequence
+                    batch.logits[row] = 0
                     places[sequence] += 1
                     row += 1
                 batch.logits[row - 1] = 1
                 lasts.append(row - 1)
             batch.n_tokens = row
             assert lib.llama_decode(self.context, batch) == 0
-            rows = (lib.llama_get_logits_ith(self.context, last) for last in lasts)
-            pending = [[int(np.ctypeslib.as_array(x, (self.n_vocab,)).argmax())] for x in rows]
+            pending = [[self.likeliest_token(last)] for last in lasts]
         return SLOTS * tokens
+
+    def likeliest_token(self, row):
+        logits = lib.llama_get_logits_ith(self.context, row)
+        return int(np.ctypeslib.as_array(logits, (self.n_vocab,)).argmax())
 
 
 @contextlib.contextmanager
@@ -116,7 +128,8 @@ def speed(options, resolver):
             "Runner, one at a time": lambda n: ours(runner, resolver, ENDLESS, n, parallel=1),
             "Runner, grammars": lambda n: ours(runner, resolver, GRAMMAR, n),
         }
-        if program := shutil.which("llama-server", path=peers):
+        program = shutil.which("llama-server", path=peers)
+        if program:
             url = stack.enter_context(llama_server(program, runner.model_path, options.threads))
             contestants["llama-server"] = lambda n: served(url, ENDLESS, n)
         else:
@@ -139,7 +152,7 @@ def speed(options, resolver):
 
 
 def run_cases(count, options, model, folder):
-    """The command's seconds, and its peak memory in MiB."""
+    """Return the command's seconds, and its peak memory in MiB."""
     path = Path(folder) / f"{count}.jsonl"
     cases = ({"prompt": f"{1000 + n} +", "expect": {"regex": r"\d"}} for n in range(count))
     path.write_text("".join(json.dumps(case) + "\n" for case in cases))

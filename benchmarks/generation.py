@@ -52,7 +52,7 @@ CODE = {
     "required": ["zq", "id", "n"],
     "additionalProperties": False,
 }
-"""Far from what the prompt asks, so that many draws are refused and need a mask."""
+"""This is far from what the prompt asks, so many draws are refused and need a mask."""
 CASES = {
     "plain": {},
     "grammar": {"grammar": "root ::= [^eE]{400} [^eE]*"},
@@ -63,9 +63,16 @@ TARGETS = {("plain", "Llama"): 0.97, ("grammar", "Llama"): 1.3, ("plain", "llama
 
 
 def rate(stream):
-    """Steps per second between the first and the last step of `stream`."""
+    """Return the steps per second between the first and the last step of `stream`."""
     times = [time.perf_counter() for _ in stream]
     return (len(times) - 1) / (times[-1] - times[0])
+
+
+def in_turn(names, round_number):
+    """Return the names in an order that flips each round, so that none always goes first."""
+    if round_number % 2:
+        return list(names)
+    return list(reversed(names))
 
 
 class Ours:
@@ -119,9 +126,10 @@ class DecodeOnly:
         self.prompt = tuple(ours.runner.tokenize(PROMPT))
 
     def run(self, case, seed, count):
-        self.context.evaluate(self.prompt, reuse=True, cancelled=lambda: False)
+        self.context.evaluate(self.prompt, reuse=True, is_cancelled=lambda: False)
         token = (llama_cpp.llama_token * 1)(self.prompt[5])
-        batch, pointer = llama_cpp.llama_batch_get_one(token, 1), self.context.cache.pointer
+        batch = llama_cpp.llama_batch_get_one(token, 1)
+        pointer = self.context.cache.pointer
         started = time.perf_counter()
         for _ in range(count - 1):
             llama_cpp.llama_decode(pointer, batch)
@@ -141,7 +149,8 @@ class Server:
         self.url = f"http://127.0.0.1:{port}"
         command = [options.llama_server, "-m", options.model, "--port", port, "-np", 1]
         command += ["-c", N_CTX, "-t", options.threads]
-        command += ["--log-verbosity", 4, "--log-file", log := stack.enter_context(scratch_file())]
+        log = stack.enter_context(scratch_file())
+        command += ["--log-verbosity", 4, "--log-file", log]
         process = stack.enter_context(
             subprocess.Popen(map(str, command), stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
         )
@@ -178,7 +187,7 @@ def compare_speed(options):
             for who in names:
                 everyone[who].run(case, 0, 4)
             for seed in range(options.rounds * (2 if name == "plain" else 1)):
-                for who in names if seed % 2 else reversed(names):
+                for who in in_turn(names, seed):
                     rates[who].append(everyone[who].run(case, seed, options.tokens))
             report(name, rates)
 
@@ -191,7 +200,7 @@ def compare_with_plain(options):
     cases["plain, no top_k"] = cases["plain"] | {"top_k": 0}
     rates = {name: [] for name in cases}
     for seed in range(2 * options.rounds):
-        for name in cases if seed % 2 else reversed(cases):
+        for name in in_turn(cases, seed):
             rates[name].append(ours.run(cases[name], seed, options.tokens))
     for name, case in cases.items():
         if "json_schema" in case:
@@ -208,12 +217,12 @@ def report(case, rates):
 
 
 def resident():
-    """Megabytes held by this process and its children, which work on grammars and schemas."""
+    """Return the megabytes of this process and of its workers for grammars and schemas."""
     return psutil.Process().memory_info().rss / 2**20 + in_children()
 
 
 def in_children():
-    """Leaves out the libraries that a child shares with this process, which count once."""
+    """Return the workers' megabytes, less the libraries that they share with this process."""
     return sum(child.memory_full_info().uss for child in psutil.Process().children()) / 2**20
 
 
@@ -241,8 +250,10 @@ def compare_memory(options):
         for who in ("Runner", "Llama")
     )
     names = ("plain", "JSON Schemas", "every case")
-    for name, a, b in zip(names, ours, theirs, strict=True):
-        verdict(f"peak memory, {name}", f"{a / b:.2f}: {a:.0f} of {b:.0f} MB", a / b <= 1.1, "1.1")
+    for name, our_peak, their_peak in zip(names, ours, theirs, strict=True):
+        share = our_peak / their_peak
+        figure = f"{share:.2f}: {our_peak:.0f} of {their_peak:.0f} MB"
+        verdict(f"peak memory, {name}", figure, share <= 1.1, "1.1")
 
 
 def soak(options):

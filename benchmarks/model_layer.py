@@ -69,10 +69,13 @@ def main():
             path = Path(folder, f"{sizes[0]}.gguf")
             write_header(path, *sizes)
             commands[name] = ("--model", path)
-        times = [{name: seconds(*args) for name, args in commands.items()} for _ in range(rounds)]
+        times = {name: [] for name in commands}
+        for _ in range(rounds):
+            for name, args in commands.items():
+                times[name].append(seconds(*args))
     print("A whole process with a model of so many tokens and merges, against one without")
     for name in VOCABULARIES:
-        ratio(name, *([row[side] for row in times] for side in (name, "no model")), most=TARGET)
+        ratio(name, times[name], times["no model"], most=TARGET)
     finish()
 
 

@@ -26,16 +26,14 @@ from llmprofiles.engine import Runner
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TARGET = 280 / 300
-REFUSED, REJECTS, TOLD, SILENT = FAULTS = (
-    "refuses the schema",
-    "rejects a valid document",
-    "accepts an invalid one, with a notice",
-    "accepts an invalid one in silence",
-)
+REFUSED = "refuses the schema"
+REJECTS = "rejects a valid document"
+NOTICED = "accepts an invalid one, with a notice"
+SILENT = "accepts an invalid one in silence"
 
 
 def own_cases():
-    """Each sampling field's schema, with its default and with values that jsonschema faults."""
+    """Yield each sampling field's schema, with its default and values that jsonschema faults."""
     import jsonschema
 
     resolver = Resolver.load(env={}, model_defaults=False)
@@ -69,7 +67,8 @@ def faults_of(case, runner, resolver, starts):
     starts.append(time.perf_counter() - started)
     vocabulary = runner._context.vocabulary
     with generation:
-        if (matcher := generation._sampler.grammar) is None:
+        matcher = generation._sampler.constraint
+        if matcher is None:
             yield REFUSED, "a request takes it for no schema"
             return
         for test in case["tests"]:
@@ -83,7 +82,10 @@ def faults_of(case, runner, resolver, starts):
                 yield REJECTS, text
             elif is_accepted and not test["valid"]:
                 notices = [*matcher.check_reply(text), *matcher.notices]
-                yield (TOLD, notices[0].message) if notices else (SILENT, text)
+                if notices:
+                    yield NOTICED, notices[0].message
+                else:
+                    yield SILENT, text
 
 
 def main():
@@ -94,17 +96,23 @@ def main():
     options = parser.parse_args()
     cases = json.loads(options.file.read_bytes()) if options.file else list(own_cases())
     resolver = Resolver.load(env={}, cli={"model": options.model, "n_threads": 1, "n_ctx": 256})
-    counts, starts, passed = collections.Counter(), [], 0
+    counts = collections.Counter()
+    starts = []
+    passed = 0
     with Runner(resolver.runtime) as runner:
         for case in cases:
             faults = dict(faults_of(case, runner, resolver, starts))
             counts.update(faults.keys())
-            passed += not faults
-            for fault, detail in faults.items() if options.verbose else ():
-                print(f"{case.get('name')}: {fault}: {detail[:200]!a}")
-    for fault in FAULTS:
-        verdict(fault, str(counts[fault]), counts[fault] == 0 if fault == SILENT else None, "none")
-    if later := [seconds * 1000 for seconds in starts[1:]]:
+            if not faults:
+                passed += 1
+            if options.verbose:
+                for fault, detail in faults.items():
+                    print(f"{case.get('name')}: {fault}: {detail[:200]!a}")
+    for fault in (REFUSED, REJECTS, NOTICED):
+        verdict(fault, str(counts[fault]), None, "none")
+    verdict(SILENT, str(counts[SILENT]), counts[SILENT] == 0, "none")
+    later = [seconds * 1000 for seconds in starts[1:]]
+    if later:
         figure = f"median {statistics.median(later):.0f} ms, longest {max(later):.0f} ms"
         verdict("to start under a new schema", figure)
     print(f"{passed} of {len(cases)} pass")

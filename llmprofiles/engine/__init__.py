@@ -1,17 +1,16 @@
 """The embedded engine: a `Runner` generates text with exactly the settings of a resolution."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from llmprofiles.base.extras import missing_extra
 
 if TYPE_CHECKING:
     from llmprofiles.engine.batch import Batch
-    from llmprofiles.engine.generation import Generation
+    from llmprofiles.engine.generation import Candidate, Chunk, Generation, Token
     from llmprofiles.engine.preview import Preview
     from llmprofiles.engine.receipt import Receipt
-    from llmprofiles.engine.replaying import Replay, replay
-    from llmprofiles.engine.runner import Runner, model_path
-    from llmprofiles.engine.tokens import Candidate, Chunk, Token
+    from llmprofiles.engine.runner import Replay, Runner, model_path, replay
 
 __all__ = [
     "Batch",
@@ -27,18 +26,27 @@ __all__ = [
     "replay",
 ]
 
-# Exports load on first use, so that fetching a model or reading a receipt needs no llama.cpp.
-_HOMES = dict.fromkeys(("Candidate", "Chunk", "Token"), "tokens")
-_HOMES |= {"model_path": "runner"}
-_HOMES |= dict.fromkeys(("Replay", "replay"), "replaying")
+# Each export loads on first use, so that reading a receipt needs no llama.cpp.
+_MODULE_OF_EXPORT = {
+    "Batch": "batch",
+    "Candidate": "generation",
+    "Chunk": "generation",
+    "Generation": "generation",
+    "Preview": "preview",
+    "Receipt": "receipt",
+    "Replay": "runner",
+    "Runner": "runner",
+    "Token": "generation",
+    "model_path": "runner",
+    "replay": "runner",
+}
 
 
 def __getattr__(name: str) -> Any:
-    from importlib import import_module
-
-    if name not in __all__:
+    if name not in _MODULE_OF_EXPORT:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        return getattr(import_module(f"{__name__}.{_HOMES.get(name, name.lower())}"), name)
+        module = import_module(f"{__name__}.{_MODULE_OF_EXPORT[name]}")
     except ModuleNotFoundError as error:
         raise missing_extra("running a model", "run", error.name) from error
+    return getattr(module, name)

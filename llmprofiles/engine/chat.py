@@ -1,11 +1,11 @@
-"""Chat messages to prompt text, through a template that runs in a sandbox."""
+"""Chat messages, and the template that turns them into prompt text inside a sandbox."""
 
 import ctypes
 import datetime
 import functools
 import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import jinja2
@@ -15,166 +15,202 @@ import jinja2.parser
 import jinja2.sandbox
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, printable, quote
-from llmprofiles.core.content import with_system_prompt
 from llmprofiles.engine.native import lib
-from llmprofiles.engine.thought_formats import FORMATS, format_in
-from llmprofiles.engine.vocabulary import Vocabulary
+from llmprofiles.engine.tokens import Vocabulary
+from llmprofiles.parsing.chat_template import (
+    THOUGHT_FORMATS,
+    ThoughtFormat,
+    has_thinking,
+    thought_format_in,
+)
 from llmprofiles.settings.thinking import thought_of
 
-Message = dict[str, str]
+FALLBACK_TEMPLATE = "chatml"
+"""A model that has no chat template gets this one."""
 
-FALLBACK = "chatml"
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_LONGEST_PROMPT = 1 << 26
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")  # Templates differ.
-_SIGNS_OF_THINKING = re.compile(r"enable_thinking|reasoning_(content|effort)|\.thinking|<thinking>")
-_TRIAL_CHAT = [{"role": "user", "content": "Hi"}]
-_MERGED = Notice(
-    "adjusted",
-    "messages",
-    "the chat template refuses the system message, so it is put at the start of the first turn",
+_LONGEST_PROMPT = 1 << 26
+_SYSTEM_MERGED = Notice(
+    kind="adjusted",
+    field="messages",
+    message="the chat template refuses the system message, "
+    "so it is put at the start of the first turn",
+    code="system_message_merged",
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextMessage:
+    """One turn of a chat, as far as the embedded engine can use it."""
+
+    role: str
+    """It is `system`, `user` or `assistant`."""
+    content: str
+    reasoning: str = ""
+
+
+def read_messages(raw_messages: Sequence[object]) -> Iterator[TextMessage]:
+    """Read messages in OpenAI's shape. Nothing else in the engine looks inside one."""
+    for index, message in enumerate(raw_messages):
+        place = f"messages[{index}]"
+        if not isinstance(message, Mapping):
+            _refuse(f"{place} is {quote(message)}", "give an object with a role and content")
+        role = message.get("role")
+        if (
+            role in ("tool", "function")
+            or message.get("tool_calls")
+            or message.get("function_call")
+        ):
+            _refuse(f"{place} is a tool call or result", "the embedded runner has no tools")
+        if not isinstance(role, str) or role not in _ROLES:
+            _refuse(f"{place} has the role {quote(role)}", "use system, user or assistant")
+
+        content = message.get("content")
+        reasoning = ""
+        if role == "assistant":
+            reasoning = thought_of(message) or ""
+            if content is None:
+                content = ""
+        content = _read_content(content, place)
+        if not isinstance(reasoning, str):
+            _refuse(f"{place} has the reasoning {quote(reasoning)}", "give text")
+        yield TextMessage(role=_ROLES[role], content=content, reasoning=reasoning)
+
+
+def _read_content(content: object, place: str) -> str:
+    if isinstance(content, str):
+        return content
+    if not isinstance(content, list | tuple):
+        _refuse(f"{place} has the content {quote(content)}", "give text or a list of text parts")
+    texts = []
+    for part in content:
+        if isinstance(part, Mapping) and part.get("type") != "text":
+            message = f"{place} has a part of type {quote(part.get('type'))}"
+            _refuse(message, "the embedded runner takes text only, no images, audio or files")
+        if not isinstance(part, Mapping) or not isinstance(part.get("text"), str):
+            _refuse(f"{place} has the part {quote(part)}", 'give {"type": "text", "text": "…"}')
+        texts.append(part["text"])
+    return "\n".join(texts)
+
+
+def _refuse(message: str, hint: str) -> NoReturn:
+    raise ConfigError(Problem(message=message, field="messages", hint=hint))
+
+
+def with_system_prompt(messages: list[TextMessage], system_prompt: str) -> list[TextMessage]:
+    """Put `system_prompt` first in a chat that has no system message, or only blank ones."""
+    if any(message.role == "system" and message.content.strip() for message in messages):
+        return messages
+    turns = [message for message in messages if message.role != "system"]
+    return [TextMessage(role="system", content=system_prompt), *turns]
 
 
 class ChatTemplate:
     """Jinja source, or the name of one of llama.cpp's built-in templates."""
 
-    def __init__(self, source: str, vocabulary: Vocabulary, system_prompt: str | None) -> None:
+    def __init__(self, source: str, vocabulary: Vocabulary) -> None:
         self._source = source
         self._vocabulary = vocabulary
-        self._system_prompt = system_prompt
+        self._is_built_in = source in _built_in_names()
+        self.has_thinking = has_thinking(source)
 
     def check(self) -> None:
-        if self._source not in _built_in_names():
+        """Raise `ConfigError` if the template does not compile."""
+        if not self._is_built_in:
             _compile(self._source)
 
-    @property
-    def has_thinking(self) -> bool:
-        return _has_thinking(self._source)
+    def thought_format(self) -> ThoughtFormat | None:
+        """Return the marks that the model puts around its thinking, if they are known."""
+        if self.has_thinking:
+            return thought_format_in(self._source)
+        # A plain template may hide that the model thinks, but then its tokens show it.
+        think_tags = THOUGHT_FORMATS["think"]
+        if len(self._vocabulary.tokenize(think_tags.closing)) == 1:
+            return think_tags
+        return None
 
-    def thought_format(self) -> str | None:
-        """By the template, or else by the model's tokens, since a plain template may hide it."""
-        if found := _format_in(self._source):
-            return found
-        has_tag = len(self._vocabulary.tokenize(FORMATS["think"].closing)) == 1
-        return "think" if has_tag and not self.has_thinking else None
+    def is_set_by_engine(self, variable: str) -> bool:
+        return variable in self._engine_variables([]) or variable in _environment().globals
 
-    def owns(self, name: str) -> bool:
-        """Whether the engine gives the template this name."""
-        return name in self._own_variables([]) or name in _environment().globals
-
-    def reads(self, name: str) -> bool:
-        return self._source not in _built_in_names() and name in _names_in(self._source)
+    def reads(self, variable: str) -> bool:
+        return not self._is_built_in and variable in _variables_read_by(self._source)
 
     def tells_apart(self, variants: Iterable[Mapping[str, Any]]) -> bool:
-        """Whether these sets of variables give different prompts. To name one is not to obey it."""
+        """Tell whether these sets of variables give different prompts.
+
+        A template may name a variable and still not obey it.
+        """
+        trial_chat = [TextMessage(role="user", content="Hi")]
         prompts = set()
-        for arguments in variants:
+        for variables in variants:
             try:
-                prompts.add(self.render(_TRIAL_CHAT, arguments, []))
+                prompts.add(self.render(trial_chat, variables, notices=[]))
             except ConfigError:
                 prompts.add("")
             if len(prompts) > 1:
                 return True
         return False
 
-    def turns(self, raw: Sequence[object]) -> tuple[list[Message], Message | None]:
-        """The messages to render, and a last assistant message, which starts the reply."""
-        messages = read_messages(raw)
-        if not any(message["content"].strip() for message in messages):
-            _refuse("the prompt is empty", "give the model some text")
-        if self._system_prompt:
-            messages = with_system_prompt({"messages": messages}, self._system_prompt)["messages"]
-        begun = len(messages) > 1 and messages[-1]["role"] == "assistant"
-        return (messages[:-1], messages[-1]) if begun else (messages, None)
-
     def render(
-        self, messages: list[Message], arguments: Mapping[str, Any], notices: list[Notice]
+        self, messages: list[TextMessage], variables: Mapping[str, Any], notices: list[Notice]
     ) -> str:
-        """The prompt for the assistant's turn."""
-        if self._source in _built_in_names():
+        """Return the prompt for the assistant's turn. Any change is added to `notices`."""
+        if self._is_built_in:
             return _render_built_in(self._source, messages)
         try:
-            return self._render_jinja(messages, arguments)
-        except ConfigError as error:
-            if all(message["role"] != "system" for message in messages):
+            return self._render_jinja(messages, variables)
+        except ConfigError as first_error:
+            if all(message.role != "system" for message in messages):
                 raise
             try:
-                text = self._render_jinja(_without_system(messages), arguments)
+                text = self._render_jinja(_merge_system_into_first_turn(messages), variables)
             except ConfigError:
-                raise error from None
-        notices.append(_MERGED)
+                raise first_error from None
+        notices.append(_SYSTEM_MERGED)
         return text
 
-    def _own_variables(self, messages: list[Message]) -> dict[str, Any]:
+    def _engine_variables(self, messages: list[TextMessage]) -> dict[str, Any]:
         vocabulary = self._vocabulary
         return {
-            "messages": messages,
+            "messages": [_for_template(message) for message in messages],
             "add_generation_prompt": True,
             "bos_token": vocabulary.detokenize([vocabulary.bos]),
             "eos_token": vocabulary.detokenize([vocabulary.eos]),
         }
 
-    def _render_jinja(self, messages: list[Message], arguments: Mapping[str, Any]) -> str:
-        parts = _compile(self._source).generate({**arguments, **self._own_variables(messages)})
-        text, length = [], 0
+    def _render_jinja(self, messages: list[TextMessage], variables: Mapping[str, Any]) -> str:
+        template = _compile(self._source)
+        all_variables = {**variables, **self._engine_variables(messages)}
+        parts = []
+        length = 0
         try:
-            for part in parts:
-                text.append(part)
-                if (length := length + len(part)) > _LONGEST_PROMPT:
+            for part in template.generate(all_variables):
+                parts.append(part)
+                length += len(part)
+                if length > _LONGEST_PROMPT:
                     raise OverflowError("its output is far longer than any context")
-        except Exception as error:  # a template is a program, and may fail in any way
+        except Exception as error:  # A template is a program, and may fail in any way.
             reason = printable(str(error)[:200]) or type(error).__name__
             _refuse(f"the chat template failed: {reason}", "change the messages or chat_template")
-        return "".join(text)
+        return "".join(parts)
 
 
-def read_messages(raw: Sequence[object]) -> list[Message]:
-    return [_read_message(item, f"messages[{index}]") for index, item in enumerate(raw)]
+def _for_template(message: TextMessage) -> dict[str, str]:
+    fields = {"role": message.role, "content": message.content}
+    if message.reasoning:
+        for key in _THOUGHT_KEYS:
+            fields[key] = message.reasoning
+    return fields
 
 
-def _read_message(message: object, place: str) -> Message:
-    if not isinstance(message, Mapping):
-        _refuse(f"{place} is {quote(message)}", "give an object with a role and content")
-    role = message.get("role")
-    if role in ("tool", "function") or message.get("tool_calls") or message.get("function_call"):
-        _refuse(f"{place} is a tool call or result", "the embedded runner has no tools")
-    if not isinstance(role, str) or role not in _ROLES:
-        _refuse(f"{place} has the role {quote(role)}", "use system, user or assistant")
-    content = message.get("content")
-    if isinstance(content, list | tuple):
-        content = "\n".join(_read_part(part, place) for part in content)
-    if content is None and role == "assistant":
-        content = ""
-    if not isinstance(content, str):
-        _refuse(f"{place} has the content {quote(content)}", "give text or a list of text parts")
-    read = {"role": _ROLES[role], "content": content}
-    if role != "assistant" or not (thought := thought_of(message)):
-        return read
-    if not isinstance(thought, str):
-        _refuse(f"{place} has the reasoning {quote(thought)}", "give text")
-    return read | dict.fromkeys(_THOUGHT_KEYS, thought)
-
-
-def _without_system(messages: list[Message]) -> list[Message]:
-    texts = [message["content"] for message in messages if message["role"] == "system"]
-    others = [message for message in messages if message["role"] != "system"]
-    if others and others[0]["role"] == "user":
-        texts.append(others.pop(0)["content"])
-    return [{"role": "user", "content": "\n\n".join(texts)}, *others]
-
-
-def _read_part(part: object, place: str) -> str:
-    if isinstance(part, Mapping) and part.get("type") != "text":
-        message = f"{place} has a part of type {quote(part.get('type'))}"
-        _refuse(message, "the embedded runner takes text only, no images, audio or files")
-    if not isinstance(part, Mapping) or not isinstance(text := part.get("text"), str):
-        _refuse(f"{place} has the part {quote(part)}", 'give {"type": "text", "text": "…"}')
-    return text
-
-
-def _refuse(message: str, hint: str) -> NoReturn:
-    raise ConfigError(Problem(message, field="messages", hint=hint))
+def _merge_system_into_first_turn(messages: list[TextMessage]) -> list[TextMessage]:
+    texts = [message.content for message in messages if message.role == "system"]
+    turns = [message for message in messages if message.role != "system"]
+    if turns and turns[0].role == "user":
+        first_turn = turns.pop(0)
+        texts.append(first_turn.content)
+    return [TextMessage(role="user", content="\n\n".join(texts)), *turns]
 
 
 class _GenerationTag(jinja2.ext.Extension):
@@ -187,21 +223,6 @@ class _GenerationTag(jinja2.ext.Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-@functools.lru_cache(maxsize=4)
-def _compile(source: str) -> jinja2.Template:
-    if "{{" not in source:
-        message = f"chat_template {quote(source)} is neither Jinja nor a built-in template"
-        hint = did_you_mean(source, _built_in_names()) or f"try {quote(FALLBACK)}"
-        raise ConfigError(Problem(message, field="chat_template", hint=hint))
-    try:
-        return _environment().from_string(source)
-    except (jinja2.TemplateSyntaxError, RecursionError, SyntaxError) as error:
-        line = getattr(error, "lineno", 1)
-        message = f"the chat template is broken at its line {line}: {printable(str(error)[:200])}"
-        hint = f"fix it, or set chat_template to a built-in one such as {quote(FALLBACK)}"
-        raise ConfigError(Problem(message, field="chat_template", hint=hint)) from None
-
-
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
@@ -209,41 +230,65 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters["tojson"] = functools.partial(json.dumps, ensure_ascii=False)
     environment.globals["raise_exception"] = _raise_exception
-    environment.globals["strftime_now"] = lambda form: datetime.datetime.now().strftime(form)
+    environment.globals["strftime_now"] = _strftime_now
     return environment
-
-
-@functools.lru_cache(maxsize=4)
-def _names_in(source: str) -> frozenset[str]:
-    _compile(source)  # It words the error of a broken one.
-    return frozenset(node.name for node in _environment().parse(source).find_all(jinja2.nodes.Name))
-
-
-_format_in = functools.lru_cache(maxsize=4)(format_in)
-
-
-@functools.lru_cache(maxsize=4)
-def _has_thinking(source: str) -> bool:
-    return bool(_format_in(source) or _SIGNS_OF_THINKING.search(source))
 
 
 def _raise_exception(message: str) -> NoReturn:
     raise jinja2.TemplateError(message)
 
 
+def _strftime_now(date_format: str) -> str:
+    return datetime.datetime.now().strftime(date_format)
+
+
+@functools.lru_cache(maxsize=4)
+def _compile(source: str) -> jinja2.Template:
+    if "{{" not in source:
+        problem = Problem(
+            message=f"chat_template {quote(source)} is neither Jinja nor a built-in template",
+            field="chat_template",
+            hint=did_you_mean(source, _built_in_names()) or f"try {quote(FALLBACK_TEMPLATE)}",
+        )
+        raise ConfigError(problem)
+    try:
+        return _environment().from_string(source)
+    except (jinja2.TemplateSyntaxError, RecursionError, SyntaxError) as error:
+        line = getattr(error, "lineno", 1)
+        reason = printable(str(error)[:200])
+        fallback = quote(FALLBACK_TEMPLATE)
+        problem = Problem(
+            message=f"the chat template is broken at its line {line}: {reason}",
+            field="chat_template",
+            hint=f"fix it, or set chat_template to a built-in one such as {fallback}",
+        )
+        raise ConfigError(problem) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _variables_read_by(source: str) -> frozenset[str]:
+    _compile(source)  # This words the error of a broken template.
+    tree = _environment().parse(source)
+    return frozenset(node.name for node in tree.find_all(jinja2.nodes.Name))
+
+
 @functools.cache
 def _built_in_names() -> frozenset[str]:
-    names = (ctypes.c_char_p * lib.llama_chat_builtin_templates(None, 0))()
-    lib.llama_chat_builtin_templates(names, len(names))
+    count = lib.llama_chat_builtin_templates(None, 0)
+    names = (ctypes.c_char_p * count)()
+    lib.llama_chat_builtin_templates(names, count)
     return frozenset(name.decode() for name in names)
 
 
-def _render_built_in(name: str, messages: list[Message]) -> str:
-    if any("\0" in message["content"] for message in messages):
+def _render_built_in(name: str, messages: list[TextMessage]) -> str:
+    if any("\0" in message.content for message in messages):
         _refuse("a message holds a NUL character", "built-in templates cannot take one")
-    pairs = [(m["role"].encode(), m["content"].encode(errors="replace")) for m in messages]
-    chat: Any = (lib.llama_chat_message * len(pairs))(*pairs)
-    apply = functools.partial(lib.llama_chat_apply_template, name.encode(), chat, len(chat), True)
-    buffer = ctypes.create_string_buffer(apply(None, 0))
-    apply(buffer, len(buffer))
+    chat = (lib.llama_chat_message * len(messages))()
+    for index, message in enumerate(messages):
+        chat[index] = (message.role.encode(), message.content.encode(errors="replace"))
+    open_assistant_turn = True
+    arguments = (name.encode(), chat, len(chat), open_assistant_turn)
+    size = lib.llama_chat_apply_template(*arguments, None, 0)
+    buffer = ctypes.create_string_buffer(size)
+    lib.llama_chat_apply_template(*arguments, buffer, size)
     return buffer.raw.decode(errors="replace")

@@ -1,147 +1,374 @@
-"""A loaded model and its key-value cache: tokens go in, logits come out."""
+"""A loaded model and its key-value caches: tokens go in, and logits come out."""
 
 import contextlib
+import ctypes
+import math
 import os
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from llmprofiles.base.errors import EngineError, printable
+import numpy as np
+
+from llmprofiles.base.errors import EngineError
 from llmprofiles.engine import native
-from llmprofiles.engine.cache import Cache, padded
-from llmprofiles.engine.candidates import Logits
 from llmprofiles.engine.native import lib
-from llmprofiles.engine.vocabulary import Vocabulary
+from llmprofiles.engine.tokens import Logits, Vocabulary
 from llmprofiles.settings.config import RuntimeConfig
 
-_UNSTATED_CONTEXT = 4096
+PADDING = 256
+"""llama.cpp rounds each sequence's room up to a multiple of this."""
+
+_CONTEXT_IF_UNSTATED = 4096
+# Fewer tokens than this decode too quickly to be worth a thread that can be interrupted.
+_FEWEST_TO_INTERRUPT = 16
+_DECODE_ABORTED = 2
 
 
-class Context:
+def padded(token_count: int) -> int:
+    return math.ceil(token_count / PADDING) * PADDING
+
+
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
+    length = min(len(first), len(second))
+    for index in range(length):
+        if first[index] != second[index]:
+            return index
+    return length
+
+
+class Slot:
+    """One sequence in a cache. Its tokens are remembered, so that a prompt can reuse them."""
+
+    def __init__(self, memory: Any, sequence_id: int, *, adds_bos: bool) -> None:
+        self.sequence_id = sequence_id
+        self.tokens: list[int] = []
+        self._memory = memory
+        self._adds_bos = adds_bos
+        # Shifted tokens were computed from ones that are now gone, so no prompt may reuse them.
+        self.first_shifted: int | None = None
+
+    def reusable_length(self, prompt: Sequence[int]) -> int:
+        """Return how many of the prompt's first tokens need not be decoded again."""
+        return common_prefix_length(self.tokens[: self.first_shifted], prompt)
+
+    def truncate(self, length: int) -> int:
+        """Keep at most `length` tokens, and return how many are kept."""
+        if length > 0 and not self._remove(length, -1):
+            length = 0  # A recurrent model cannot rewind.
+        if length == 0:
+            self._remove(-1, -1)
+        del self.tokens[length:]
+        self.first_shifted = None
+        return length
+
+    def copy_from(self, other: "Slot") -> None:
+        self.truncate(0)
+        lib.llama_memory_seq_cp(self._memory, other.sequence_id, self.sequence_id, -1, -1)
+        self.tokens[:] = other.tokens
+        self.first_shifted = other.first_shifted
+
+    def shift(self, *, n_ctx: int, n_keep: int, n_discard: int) -> None:
+        """Make room by forgetting `n_discard` tokens (0 is half) after the first `n_keep`."""
+        if self._adds_bos:
+            n_keep += 1
+        n_keep = max(0, min(n_keep, n_ctx - 4))
+        n_left = len(self.tokens) - n_keep
+        if n_discard == 0:
+            n_discard = n_left // 2
+        n_discard = max(1, min(n_discard, n_left - 1))
+        end = n_keep + n_discard
+
+        if self.first_shifted is None or n_keep < self.first_shifted:
+            self.first_shifted = n_keep
+        self._remove(n_keep, end)
+        lib.llama_memory_seq_add(self._memory, self.sequence_id, end, -1, -n_discard)
+        del self.tokens[n_keep:end]
+
+    def _remove(self, start: int, end: int) -> bool:
+        return bool(lib.llama_memory_seq_rm(self._memory, self.sequence_id, start, end))
+
+
+class _BatchBuffer:
+    """The arrays of a `llama_batch`, which are filled again for every decode."""
+
+    def __init__(self, capacity: int, sequence_count: int) -> None:
+        self.capacity = capacity
+        self._id_pointers = [ctypes.pointer(lib.llama_seq_id(n)) for n in range(sequence_count)]
+        self._tokens = (lib.llama_token * capacity)()
+        self._positions = (lib.llama_pos * capacity)()
+        self._sequence_ids = (ctypes.POINTER(lib.llama_seq_id) * capacity)()
+        self._wants_logits = (ctypes.c_int8 * capacity)()
+        one_sequence_each = [1] * capacity
+        self.struct = lib.llama_batch(
+            token=self._tokens,
+            pos=self._positions,
+            n_seq_id=(ctypes.c_int32 * capacity)(*one_sequence_each),
+            seq_id=self._sequence_ids,
+            logits=self._wants_logits,
+        )
+
+    def clear(self) -> None:
+        self.struct.n_tokens = 0
+
+    def add(self, slot: Slot, token: int, position: int, *, wants_logits: bool) -> None:
+        row = self.struct.n_tokens
+        self._tokens[row] = token
+        self._positions[row] = position
+        self._sequence_ids[row] = self._id_pointers[slot.sequence_id]
+        self._wants_logits[row] = wants_logits
+        self.struct.n_tokens = row + 1
+
+
+class KVCache:
+    """Room for `params.n_seq_max` sequences. It must be closed, and before its model is."""
+
+    def __init__(self, model: Any, vocabulary: Vocabulary, params: Any) -> None:
+        self.pointer: Any = None
+        self.size = self._allocate(model, params)
+        self.memory = lib.llama_get_memory(self.pointer)
+        self.slots = [
+            Slot(self.memory, sequence_id, adds_bos=vocabulary.adds_bos)
+            for sequence_id in range(params.n_seq_max)
+        ]
+        self._n_vocab = vocabulary.size
+        self._batch = _BatchBuffer(params.n_batch, len(self.slots))
+        self._logits_at_address: dict[int, Logits] = {}
+
+    def close(self) -> None:
+        pointer = self.pointer
+        self.pointer = None
+        if pointer:
+            lib.llama_free(pointer)
+
+    def extend(
+        self, new_tokens: Mapping[Slot, Sequence[int]], is_cancelled: Callable[[], bool]
+    ) -> bool:
+        """Decode tokens after those that each slot holds. Return False if that was cancelled."""
+        rows = []
+        for slot, tokens in new_tokens.items():
+            for position, token in enumerate(tokens, start=len(slot.tokens)):
+                rows.append((slot, token, position))
+
+        for start in range(0, len(rows), self._batch.capacity):
+            batch_rows = rows[start : start + self._batch.capacity]
+            self._batch.clear()
+            for number, (slot, token, position) in enumerate(batch_rows, start=1):
+                self._batch.add(slot, token, position, wants_logits=number == len(batch_rows))
+            if is_cancelled() or not self._decode_unless_cancelled(is_cancelled):
+                return False
+            for slot, token, _position in batch_rows:
+                slot.tokens.append(token)
+        return True
+
+    def advance(self, next_tokens: Mapping[Slot, int]) -> None:
+        """Decode one more token in each of these slots. The rows of logits are in their order."""
+        self._batch.clear()
+        for slot, token in next_tokens.items():
+            self._batch.add(slot, token, len(slot.tokens), wants_logits=True)
+        self._check_decode(lib.llama_decode(self.pointer, self._batch.struct))
+        for slot, token in next_tokens.items():
+            slot.tokens.append(token)
+
+    def logits(self, row: int = -1) -> Logits:
+        """Return a view of one row's logits, which is valid until the next decode."""
+        pointer = lib.llama_get_logits_ith(self.pointer, row)
+        address = ctypes.addressof(pointer.contents)
+        if address not in self._logits_at_address:
+            self._logits_at_address[address] = np.ctypeslib.as_array(pointer, (self._n_vocab,))
+        return self._logits_at_address[address]
+
+    def _allocate(self, model: Any, params: Any) -> native.CacheSize:
+        def allocate(_interrupted: threading.Event) -> native.CacheSize:
+            with native.measuring_cache() as size:
+                self.pointer = lib.llama_init_from_model(model, params)
+            return size
+
+        try:
+            size = native.run_interruptibly(allocate)
+        except BaseException:
+            self.close()
+            raise
+        if not self.pointer:
+            raise EngineError(
+                f"llama.cpp could not make a context of {params.n_ctx} tokens "
+                f"({native.last_error()}); try a smaller --n-ctx",
+                code="cannot_allocate_context",
+            )
+        return size
+
+    def _decode_unless_cancelled(self, is_cancelled: Callable[[], bool]) -> bool:
+        batch = self._batch.struct
+
+        def decode(interrupted: threading.Event) -> int:
+            should_abort = lib.ggml_abort_callback(lambda _: interrupted.is_set() or is_cancelled())
+            lib.llama_set_abort_callback(self.pointer, should_abort, None)
+            try:
+                return int(lib.llama_decode(self.pointer, batch))
+            finally:
+                lib.llama_set_abort_callback(self.pointer, lib.ggml_abort_callback(), None)
+
+        if batch.n_tokens < _FEWEST_TO_INTERRUPT:
+            status = lib.llama_decode(self.pointer, batch)
+        else:
+            status = native.run_interruptibly(decode)
+        if status == _DECODE_ABORTED:
+            return False
+        self._check_decode(status)
+        return True
+
+    def _check_decode(self, status: int) -> None:
+        if status == 0:
+            return
+        for slot in self.slots:
+            slot.truncate(0)
+        message = f"llama.cpp failed to decode: {native.last_error()}"
+        raise EngineError(message, code="decode_failed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluatedPrompt:
+    """The outcome of decoding a prompt."""
+
+    logits: Logits | None
+    """They are those of the next token, or None if the decoding was cancelled."""
+    cached_tokens: int
+
+
+class ModelContext:
     """Owns the model, a cache for one generation at a time, and the caches of any batches."""
 
     def __init__(self, path: Path, runtime: RuntimeConfig, *, f32_cache: bool = False) -> None:
         native.check_not_forked()
         native.start()
-        with contextlib.ExitStack() as memory:
-            self._model = _load_model(path, runtime, memory)
-            self.n_ctx_train: int = lib.llama_model_n_ctx_train(self._model) or _UNSTATED_CONTEXT
+        self._runtime = runtime
+        self._f32_cache = f32_cache
+        self._caches: list[KVCache] = []
+        with contextlib.ExitStack() as cleanup:
+            self._model = _load_model(path, runtime, cleanup)
+            self.n_ctx_train: int = lib.llama_model_n_ctx_train(self._model) or _CONTEXT_IF_UNSTATED
             self.n_ctx = min(runtime.n_ctx or self.n_ctx_train, self.n_ctx_train)
             self.vocabulary = Vocabulary(self._model)
-            self._runtime, self._f32_cache = runtime, f32_cache
-            self._caches: list[Cache] = []
-            memory.callback(_close_all, self._caches)
-            self.cache = self.open_cache(1, self.n_ctx)
-            self._free = weakref.finalize(self, memory.pop_all().close)
+            cleanup.callback(_close_caches, self._caches)
+            self.cache = self.open_cache(slot_count=1, slot_tokens=self.n_ctx)
+            self._free = weakref.finalize(self, cleanup.pop_all().close)
         # At exit a daemon thread may still be decoding, and the system frees the memory anyway.
         self._free.atexit = False
         self.can_shift: bool = lib.llama_memory_can_shift(self.cache.memory)
         self.slot = self.cache.slots[0]
-        self.tokens = self.slot.tokens
-        """What the cache holds."""
-        self._last_prompt: tuple[tuple[int, ...], Logits] | None = None
+        self._last_prompt: tuple[int, ...] = ()
+        self._last_prompt_logits: Logits | None = None
         self._lock = threading.RLock()
-        self._user = threading.Event()
+        self._cancel_current_user = threading.Event()
 
     @property
     def lock(self) -> contextlib.AbstractContextManager[object]:
-        """Held for each step of work, so that no other thread changes or frees the cache."""
+        """Hold this for each step of work, so that no other thread changes or frees the cache."""
         native.check_not_forked()
         return self._lock
 
+    @property
+    def chat_template(self) -> str | None:
+        template: bytes | None = lib.llama_model_chat_template(self._model, None)
+        if not template:
+            return None
+        return template.decode(errors="replace")
+
     def check_open(self) -> None:
         if not self._free.alive:
-            raise EngineError("this Runner is closed")
+            raise EngineError("this Runner is closed", code="runner_closed")
 
     def claim(self, cancel: threading.Event) -> None:
-        """Take the cache over, which cancels whoever had it."""
+        """Take the cache over, which cancels whoever had it. `cancel` is set by the next claim."""
         self.check_open()
-        self._user.set()
-        self._user = cancel
+        self._cancel_current_user.set()
+        self._cancel_current_user = cancel
 
     def close(self) -> None:
         if native.is_forked():  # The memory is the parent's to free.
             self._free.detach()
             return
-        self._user.set()
+        self._cancel_current_user.set()
         with self.lock:
-            self._user.set()  # someone may have claimed it while we waited
+            self._cancel_current_user.set()  # Someone may have claimed the cache while we waited.
             self._free()
 
-    @property
-    def chat_template(self) -> str | None:
-        template = lib.llama_model_chat_template(self._model, None)
-        return template.decode(errors="replace") if template else None
-
-    def kept_logits(self, prompt: tuple[int, ...]) -> Logits | None:
-        """The logits after `prompt`, if it is the one that was evaluated last."""
-        last = self._last_prompt
-        return last[1] if last and last[0] == prompt else None
-
     def evaluate(
-        self, prompt: tuple[int, ...], *, reuse: bool, cancelled: Callable[[], bool]
-    ) -> tuple[Logits | None, int]:
-        """The logits after `prompt` (None if cancelled), and how many of its tokens were cached."""
-        shared = self.slot.shared_with(prompt) if reuse else 0
-        kept = self.kept_logits(prompt)
-        # The cache holds no logits, so without kept ones the last token is decoded again.
-        cached = self.slot.truncate(min(shared, len(prompt) - (kept is None)))
-        if cached == len(prompt):
-            return kept, cached
-        self._last_prompt = None
-        if not self.cache.extend({self.slot: prompt[cached:]}, cancelled):
-            return None, cached
-        logits = self.cache.logits().copy()
-        self._last_prompt = (prompt, logits)
-        return logits, cached
+        self, prompt: tuple[int, ...], *, reuse: bool, is_cancelled: Callable[[], bool]
+    ) -> EvaluatedPrompt:
+        """Decode a prompt. With `reuse`, the start that the cache holds is not decoded again."""
+        reusable = 0
+        if reuse:
+            reusable = self.slot.reusable_length(prompt)
+        if prompt != self._last_prompt:
+            # The cache holds no logits, so the last token must be decoded again to get them.
+            reusable = min(reusable, len(prompt) - 1)
+        cached_tokens = self.slot.truncate(reusable)
+
+        if cached_tokens < len(prompt):
+            self._last_prompt = ()
+            self._last_prompt_logits = None
+            if self.cache.extend({self.slot: prompt[cached_tokens:]}, is_cancelled):
+                self._last_prompt_logits = self.cache.logits().copy()
+                self._last_prompt = prompt
+        return EvaluatedPrompt(logits=self._last_prompt_logits, cached_tokens=cached_tokens)
 
     def advance(self, token: int) -> Logits:
         """Decode one more token. The logits are valid until the next call."""
-        self.cache.advance([(self.slot, token)])
+        self.cache.advance({self.slot: token})
         return self.cache.logits()
 
-    def bytes_for(self, tokens: int) -> int:
-        """The memory that one more sequence of this length would take in a cache."""
+    def bytes_per_slot(self, slot_tokens: int) -> int:
+        """Return the memory that one more sequence of this length would take in a cache."""
         size = self.cache.size
-        return size.for_tokens * tokens // padded(self.n_ctx) + size.for_states
+        return size.for_tokens * slot_tokens // padded(self.n_ctx) + size.for_states
 
-    def open_cache(self, slots: int, slot_tokens: int) -> Cache:
+    def open_cache(self, *, slot_count: int, slot_tokens: int) -> KVCache:
         params = lib.llama_context_default_params()
-        params.n_ctx, params.n_seq_max, params.kv_unified = slots * slot_tokens, slots, False
-        params.n_batch = max(min(self._runtime.n_batch, params.n_ctx), slots)
+        params.n_ctx = slot_count * slot_tokens
+        params.n_seq_max = slot_count
+        params.kv_unified = False
+        params.n_batch = max(min(self._runtime.n_batch, params.n_ctx), slot_count)
         params.n_ubatch = min(params.n_batch, params.n_ubatch)
-        params.n_threads = params.n_threads_batch = self._runtime.n_threads
+        params.n_threads = self._runtime.n_threads
+        params.n_threads_batch = self._runtime.n_threads
         if self._f32_cache:
-            params.type_k = params.type_v = lib.GGML_TYPE_F32
+            params.type_k = lib.GGML_TYPE_F32
+            params.type_v = lib.GGML_TYPE_F32
             params.flash_attn_type = lib.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        self._caches.append(cache := Cache(self._model, self.vocabulary, params))
+        cache = KVCache(self._model, self.vocabulary, params)
+        self._caches.append(cache)
         return cache
 
-    def close_cache(self, cache: Cache) -> None:
+    def close_cache(self, cache: KVCache) -> None:
         if cache in self._caches:
             self._caches.remove(cache)
             cache.close()
 
 
-def _close_all(caches: list[Cache]) -> None:
+def _close_caches(caches: list[KVCache]) -> None:
     while caches:
         caches.pop().close()
 
 
-def _load_model(path: Path, runtime: RuntimeConfig, memory: contextlib.ExitStack) -> Any:
+def _load_model(path: Path, runtime: RuntimeConfig, cleanup: contextlib.ExitStack) -> Any:
     def load(interrupted: threading.Event) -> Any:
         params = lib.llama_model_default_params()
         params.n_gpu_layers = runtime.n_gpu_layers
         params.progress_callback = lib.llama_progress_callback(lambda *_: not interrupted.is_set())
-        if model := lib.llama_model_load_from_file(os.fsencode(path), params):
-            memory.callback(lib.llama_model_free, model)
+        model = lib.llama_model_load_from_file(os.fsencode(path), params)
+        if model:
+            cleanup.callback(lib.llama_model_free, model)
         return model
 
-    model = native.interruptible(load)
+    model = native.run_interruptibly(load)
     if not model:
-        raise EngineError(f"llama.cpp could not load {path}: {printable(native.last_error())}")
+        message = f"llama.cpp could not load {path}: {native.last_error()}"
+        raise EngineError(message, code="cannot_load_model")
     if lib.llama_model_has_encoder(model) or lib.llama_model_is_diffusion(model):
-        raise EngineError(f"{path} is an encoder or diffusion model; choose a chat or base model")
+        message = f"{path} is an encoder or diffusion model; choose a chat or base model"
+        raise EngineError(message, code="not_a_language_model")
     return model

@@ -1,41 +1,41 @@
-"""Process-wide set-up of llama.cpp, and long C calls that Ctrl-C can interrupt."""
+"""The process-wide set-up of llama.cpp, its log, and long C calls that Ctrl-C can interrupt."""
 
 import collections
 import contextlib
-import dataclasses
-import functools
 import logging
 import os
 import re
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import llama_cpp
 
-from llmprofiles.base.errors import EngineError
+from llmprofiles.base.errors import EngineError, printable
 
 # The bindings' annotations do not match what ctypes accepts and returns.
 lib: Any = llama_cpp
 
 _Result = TypeVar("_Result")
+
 _LOG_LEVEL_ERROR = 4
+_BUFFER_SIZE_LINE = re.compile(r" (?P<kind>KV|RS) buffer size = +(?P<mib>[\d.]+) MiB")
 
 _logger = logging.getLogger("llmprofiles.engine")
-_errors: collections.deque[str] = collections.deque(maxlen=8)
-_started_in: list[int] = []
-_measured = threading.local()
-_BUFFER = re.compile(r" (KV|RS) buffer size = +([\d.]+) MiB")
+_logged_errors: collections.deque[str] = collections.deque(maxlen=8)
+_this_thread = threading.local()
+_started_in_pid: int | None = None
 
 
-@dataclasses.dataclass
+@dataclass(kw_only=True)
 class CacheSize:
-    """In bytes."""
+    """The bytes that a key-value cache takes. They are added up while it is allocated."""
 
     for_tokens: int = 0
     for_states: int = 0
-    """A recurrent layer keeps one state for each sequence, however long."""
+    """A recurrent layer keeps one state for each sequence, however long that is."""
 
     @property
     def total(self) -> int:
@@ -43,47 +43,61 @@ class CacheSize:
 
 
 @contextlib.contextmanager
-def measuring() -> Iterator[CacheSize]:
-    """The cache that this thread allocates meanwhile. llama.cpp tells it only in its log."""
-    _measured.size = size = CacheSize()
+def measuring_cache() -> Iterator[CacheSize]:
+    """Measure the cache that this thread allocates. llama.cpp tells its size only in the log."""
+    size = CacheSize()
+    _this_thread.cache_size = size
     try:
         yield size
     finally:
-        _measured.size = None
+        _this_thread.cache_size = None
 
 
-def _log(level: int, message: bytes, _: object) -> None:
-    text = message.decode(errors="replace").strip()
+def _on_log(level: int, message: bytes, _user_data: object) -> None:
+    line = message.decode(errors="replace").strip()
     if level == _LOG_LEVEL_ERROR:
-        _errors.append(text)
-    if (size := getattr(_measured, "size", None)) and (found := _BUFFER.search(text)):
-        taken = round(float(found[2]) * 2**20)
-        size.for_tokens += taken * (found[1] == "KV")
-        size.for_states += taken * (found[1] == "RS")
-    _logger.debug("%s", text)
+        _logged_errors.append(line)
+    size = getattr(_this_thread, "cache_size", None)
+    if size is not None:
+        _add_buffer_size(size, line)
+    _logger.debug("%s", line)
 
 
-_log_callback = lib.llama_log_callback(_log)
+def _add_buffer_size(size: CacheSize, line: str) -> None:
+    match = _BUFFER_SIZE_LINE.search(line)
+    if match is None:
+        return
+    byte_count = round(float(match["mib"]) * 2**20)
+    if match["kind"] == "KV":
+        size.for_tokens += byte_count
+    else:
+        size.for_states += byte_count
 
 
-@functools.cache
+_log_callback = lib.llama_log_callback(_on_log)
+
+
 def start() -> None:
-    """Start llama.cpp, with its log sent to `logging` in place of stderr."""
-    lib.llama_log_set(_log_callback, None)
-    lib.llama_backend_init()
-    _started_in.append(os.getpid())
+    """Start llama.cpp once, with its log sent to `logging` in place of stderr."""
+    global _started_in_pid
+    if _started_in_pid is None:
+        lib.llama_log_set(_log_callback, None)
+        lib.llama_backend_init()
+        _started_in_pid = os.getpid()
 
 
 def is_forked() -> bool:
-    return _started_in not in ([], [os.getpid()])
+    """Tell whether this process is a fork of the one that started llama.cpp."""
+    return _started_in_pid is not None and _started_in_pid != os.getpid()
 
 
 def check_not_forked() -> None:
-    """Call it before any work in C. A fork has llama.cpp's thread pool but not its threads."""
+    """Raise before any work in C, as a fork has llama.cpp's thread pool but not its threads."""
     if is_forked():
         raise EngineError(
             "llama.cpp cannot run in a process that was forked after a Runner was made; "
-            'make the first Runner after the fork, or start processes with the "spawn" method'
+            'make the first Runner after the fork, or start processes with the "spawn" method',
+            code="forked",
         )
 
 
@@ -92,24 +106,28 @@ def version() -> str:
 
 
 def features() -> str:
-    return str(lib.llama_print_system_info().decode(errors="replace").strip(" |"))
+    """Return the instruction sets and back ends that this build uses."""
+    info: bytes = lib.llama_print_system_info()
+    return info.decode(errors="replace").strip(" |")
 
 
 def last_error() -> str:
-    """What llama.cpp logged about the call that just failed. The first line has the cause."""
-    cause = _errors[0] if _errors else "llama.cpp gave no reason"
-    _errors.clear()
-    return cause
+    """Return the first error that llama.cpp logged in the failed call, which has the cause."""
+    if not _logged_errors:
+        return "llama.cpp gave no reason"
+    cause = _logged_errors[0]
+    _logged_errors.clear()
+    return printable(cause)
 
 
-def interruptible(call: Callable[[threading.Event], _Result]) -> _Result:
-    """Run `call` on another thread, and set its event if this one is interrupted.
+def run_interruptibly(call: Callable[[threading.Event], _Result]) -> _Result:
+    """Run `call` on another thread, and set its event if this thread is interrupted.
 
     Python handles a signal only between C calls, or inside a callback, where ctypes swallows it.
     """
     interrupted = threading.Event()
-    _errors.clear()
-    with ThreadPoolExecutor(1, "llmprofiles-engine") as pool:
+    _logged_errors.clear()
+    with ThreadPoolExecutor(max_workers=1, thread_name_prefix="llmprofiles-engine") as pool:
         try:
             return pool.submit(call, interrupted).result()
         finally:

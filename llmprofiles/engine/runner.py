@@ -1,26 +1,38 @@
-"""The Runner: one loaded model that generates with any resolution."""
+"""The Runner, one loaded model that generates with any resolution, and replays on one."""
 
 import contextlib
 import functools
+import itertools
 import math
+import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from llmprofiles.base.errors import HOSTS_OWN, ConfigError, EngineError, Notice, Problem
+from llmprofiles.base.errors import HOSTS_OWN, ConfigError, EngineError, Notice, Problem, quote
+from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.engine import chat, native
+from llmprofiles.engine import native
 from llmprofiles.engine.batch import Batch
 from llmprofiles.engine.bounds import CACHE_MIB, PARALLEL
-from llmprofiles.engine.chat_prompt import chat_prompt
-from llmprofiles.engine.context import Context
-from llmprofiles.engine.gbnf_matcher import GbnfMatcher, GrammarProcess
+from llmprofiles.engine.chat import FALLBACK_TEMPLATE, ChatTemplate
+from llmprofiles.engine.constraints.constraint import Constraint, pass_reply_start
+from llmprofiles.engine.constraints.gbnf import GbnfConstraint, GbnfProcess
+from llmprofiles.engine.context import ModelContext
 from llmprofiles.engine.generation import Generation, Observer
-from llmprofiles.engine.grammar import Grammar
 from llmprofiles.engine.native import lib
 from llmprofiles.engine.preview import Preview, Tracer
-from llmprofiles.engine.prompt import Prompt, as_text, encode_prompt, is_chat
+from llmprofiles.engine.prompt import (
+    EncodedPrompt,
+    Prompt,
+    as_text,
+    check_reply_start,
+    encode_chat,
+    encode_raw,
+    is_chat,
+)
 from llmprofiles.engine.receipt import (
     VERSION,
     Receipt,
@@ -29,25 +41,24 @@ from llmprofiles.engine.receipt import (
     StoredPrompt,
     StoredResolution,
     StoredThinking,
+    changes_between,
     hash_model,
+    resolve_receipt,
 )
-from llmprofiles.engine.reply_start import carry, check_start
-from llmprofiles.engine.sampler import Sampler
-from llmprofiles.engine.stages import StageFactory, check_ids
-from llmprofiles.engine.thinking import Thinking
-from llmprofiles.engine.thought_formats import ThoughtPlan
+from llmprofiles.engine.sampler import Sampler, StageFactory
+from llmprofiles.engine.thinking import ThinkingTracker, ThoughtPlan
 from llmprofiles.models.fetch import fetch_model
+from llmprofiles.parsing.chat_template import THOUGHT_FORMATS
 from llmprofiles.settings.config import MOST_PROBS, RuntimeConfig, SamplingConfig
 from llmprofiles.settings.fields import FIXED_AT_LOAD
 from llmprofiles.settings.model_ref import ModelRef
-from llmprofiles.settings.thinking import TEMPLATE_KEY, only_in_chats
 
 if TYPE_CHECKING:
-    from llmprofiles.engine.schema_matcher import SchemaMatchers
+    from llmprofiles.engine.constraints.schema import SchemaCompiler
 
 
 def model_path(runtime: RuntimeConfig) -> Path:
-    """The GGUF file of `runtime.model`, which is fetched first if need be."""
+    """Return the GGUF file of `runtime.model`, which is fetched first if need be."""
     return fetch_model(runtime.model, cache=runtime.cache)
 
 
@@ -59,21 +70,24 @@ class Runner:
     """
 
     def __init__(self, runtime: RuntimeConfig, *, f32_cache: bool = False) -> None:
-        self.runtime, self._f32_cache = runtime, f32_cache
+        self.runtime = runtime
         self.model_path = model_path(runtime)
-        self._context = context = Context(self.model_path, runtime, f32_cache=f32_cache)
-        self._grammars = GrammarProcess(self.model_path)
-        self._schemas: SchemaMatchers | None = None
-        self._own_template = context.chat_template
-        self.chat_template = runtime.chat_template or self._own_template
-        self.n_ctx = context.n_ctx
-        self.n_vocab = context.vocabulary.size
-        self.notices = tuple(_load_notices(runtime, context))
+        self._f32_cache = f32_cache
+        self._context = ModelContext(self.model_path, runtime, f32_cache=f32_cache)
+        self._gbnf_process = GbnfProcess(self.model_path)
+        self._schema_compiler: SchemaCompiler | None = None
+        self._models_template = self._context.chat_template
+
+        self.chat_template = runtime.chat_template or self._models_template
+        self.n_ctx = self._context.n_ctx
+        self.n_vocab = self._context.vocabulary.size
+        self.notices = tuple(_load_notices(runtime, self._context))
         if runtime.chat_template:
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(self.close)
+            try:
                 self._template(runtime).check()
-                on_failure.pop_all()
+            except BaseException:
+                self.close()
+                raise
 
     def generate(
         self,
@@ -88,7 +102,7 @@ class Runner:
         Bad input raises ConfigError here, and decoding begins with the first chunk.
         `reply_start` is an end of the prompt that a grammar or schema reads as part of the reply.
         """
-        check_start(reply_start, prompt)
+        check_reply_start(reply_start, prompt)
         return self.begin(prompt, resolution, cancel=cancel, reply_start=reply_start)
 
     def generate_many(
@@ -104,8 +118,8 @@ class Runner:
         `jobs` is read as slots come free. Batches round differently, so only a `parallel` of 1
         gives exactly the text of a single run.
         """
-        begun = (self.begin(prompt, resolution, cancel=cancel) for prompt, resolution in jobs)
-        return self.batch(begun, parallel, cache_mib, cancel)
+        generations = (self.begin(prompt, resolution, cancel=cancel) for prompt, resolution in jobs)
+        return self.batch(generations, parallel=parallel, cache_mib=cache_mib, cancel=cancel)
 
     def preview(
         self,
@@ -117,62 +131,77 @@ class Runner:
         cancel: threading.Event | None = None,
         reply_start: str = "",
     ) -> Preview:
-        """The next token's distribution after each stage, and over `steps` tokens what each did.
+        """Return the next token's distribution after each stage, and what each did over `steps`.
 
         The prompt's logits are kept, so a preview of the same prompt decodes nothing.
         """
-        check_start(reply_start, prompt)
+        check_reply_start(reply_start, prompt)
         tracer = Tracer(self._context.vocabulary, top)
-        n_predict = resolution.config.n_predict
-        length = max(1, steps if n_predict < 0 else min(steps, n_predict))
-        changes = {"n_predict": length, "n_probs": 0, "cache_prompt": True}
-        with self.begin(
-            prompt, resolution, changes, cancel, tracer.observe, reply_start=reply_start
-        ) as generation:
+        length = steps
+        if resolution.config.n_predict >= 0:
+            length = min(steps, resolution.config.n_predict)
+        generation = self.begin(
+            prompt,
+            resolution,
+            changes={"n_predict": max(1, length), "n_probs": 0, "cache_prompt": True},
+            cancel=cancel,
+            observe=tracer.observe,
+            reply_start=reply_start,
+        )
+        with generation:
             generation.wait()
         if generation.finish_reason == "cancelled":
-            raise EngineError("the preview was cancelled")
-        return tracer.result(generation, followed=steps > 0)
+            raise EngineError("the preview was cancelled", code="cancelled")
+        return tracer.result(generation, with_steps=steps > 0)
+
+    def check(self, resolution: Resolution) -> list[Notice]:
+        """Return what this model makes of the settings alone. This waits for no generation."""
+        with _adding_origins(resolution):
+            self._context.check_open()
+            factory = StageFactory(resolution.config, self._context, notices=[])
+            _check_constraint_can_finish(factory)
+            return factory.notices
 
     def receipt(self, generation: Generation) -> Receipt:
-        """All that `replay` needs to repeat a generation that has ended."""
+        """Return all that `replay` needs to repeat a generation that has ended."""
         if generation.finish_reason not in ("stop", "length"):
-            hint = "run it to its end first, as wait() does"
-            raise ConfigError(Problem("an unfinished generation has no receipt", hint=hint))
+            problem = Problem(
+                message="an unfinished generation has no receipt",
+                hint="run it to its end first, as wait() does",
+                code="generation_unfinished",
+            )
+            raise ConfigError(problem)
         if generation.is_batched:
-            message = "a generation from a batch has no receipt, as a replay rounds differently"
-            raise ConfigError(Problem(message, hint="run it alone, or with parallel=1"))
-        resolution, prompt = generation.resolution.to_dict(), generation.prompt
-        model = ModelRef.of(self.runtime.model)
-        name = str(self.model_path.absolute()) if self.model_path == model.path else model.shown
-        resolution["runtime"] |= {
-            f: getattr(self.runtime, f) for f in FIXED_AT_LOAD if f != "model"
-        }
+            problem = Problem(
+                message="a generation from a batch has no receipt, as a replay rounds differently",
+                hint="run it alone, or with parallel=1",
+                code="generation_batched",
+            )
+            raise ConfigError(problem)
+
+        thinking = None
         plan = generation.thought_plan
-        has_schema = generation.resolution.config.json_schema is not None
+        if plan:
+            thinking = StoredThinking(format=plan.format.name, phase=plan.phase, budget=plan.budget)
         return Receipt(
             version=VERSION,
-            resolution=StoredResolution(**resolution),
+            resolution=self._stored_resolution(generation.resolution),
             seed=generation.seed,
             prompt=StoredPrompt(
-                text=as_text(prompt, self.detokenize),
+                text=as_text(generation.prompt, self.detokenize),
                 raw=not is_chat(generation.prompt),
                 tokens=list(generation.prompt_tokens),
                 reply_start=generation.reply_start,
             ),
-            model=StoredModel(name=name, sha256=self.model_hash),
-            engine=StoredEngine(
-                version=native.version(),
-                features=native.features(),
-                schema_matcher=self._schemas.name if self._schemas and has_schema else None,
-            ),
+            model=self._stored_model(),
+            engine=self._stored_engine(generation.resolution.config),
             tokens=generation.tokens,
             text=generation.text,
             finish_reason=generation.finish_reason,
             own_fields=list(generation.resolution.fields.added),
             cached_tokens=generation.cached_tokens,
             f32_cache=self._f32_cache,
-            thinking=StoredThinking(**plan._asdict()) if plan else None,
+            thinking=thinking,
             reasoning=generation.reasoning,
         )
 
@@ -182,21 +211,23 @@ class Runner:
 
     def detokenize(self, tokens: Sequence[int]) -> str:
         self._context.check_open()
-        check_ids(tokens, self._context.vocabulary, "tokens")
+        self._context.vocabulary.check_ids(tokens, "tokens")
         return self._context.vocabulary.detokenize(tokens)
 
     def close(self) -> None:
         """Cancel any generation, and free the model."""
         self._context.close()
-        self._grammars.close()
-        if self._schemas:
-            self._schemas.process.close()
+        self._gbnf_process.close()
+        if self._schema_compiler:
+            self._schema_compiler.process.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    # The next four members are for this package's own tools.
 
     def begin(
         self,
@@ -208,31 +239,49 @@ class Runner:
         plan: ThoughtPlan | None = None,
         reply_start: str = "",
     ) -> Generation:
-        """`generate`, for this package's own tools. `changes` must leave the chain as it is.
+        """Start a stream as `generate` does, with more control.
 
-        `plan` is for the tokens of a chat that was rendered earlier.
+        `changes` replaces values of the config, and must leave the chain as it is. `plan` is for
+        the tokens of a chat that was rendered earlier.
         """
         context = self._context
-        config = resolution.config.model_copy(update=changes) if changes else resolution.config
-        with context.lock, _placed(resolution):
+        config = resolution.config
+        if changes:
+            config = config.model_copy(update=changes)
+        with context.lock, _adding_origins(resolution):
             context.check_open()
             notices = list(self._request_notices(prompt, resolution, config))
-            tokens, plan, told = self.encode(prompt, resolution, plan)
-            notices += told
+            encoded = self._encode(prompt, resolution, plan)
+            notices += encoded.notices
             factory = StageFactory(config, context, notices)
-            grammar = self._grammar(factory)
-            start = carry(grammar, reply_start, context.vocabulary, plan) if grammar else ""
-            thinking = Thinking(plan, context.vocabulary, grammar) if plan else None
-            sampler = Sampler(resolution.chain, factory, tokens, grammar, thinking)
-            return Generation(context, sampler, prompt, tokens, resolution, cancel, observe, start)
 
-    def check(self, resolution: Resolution) -> list[Notice]:
-        """What this model makes of the settings alone. It waits for no generation."""
-        with _placed(resolution):
-            self._context.check_open()
-            factory = StageFactory(resolution.config, self._context, [])
-            _check_can_finish(factory)
-            return factory.notices
+            constraint = self._constraint(factory)
+            answer_start = ""
+            if constraint:
+                answer_start = pass_reply_start(
+                    constraint, reply_start, context.vocabulary, encoded.plan
+                )
+            thinking = None
+            if encoded.plan:
+                thinking = ThinkingTracker(encoded.plan, context.vocabulary, constraint)
+
+            sampler = Sampler(
+                chain=resolution.chain,
+                factory=factory,
+                prompt=encoded.tokens,
+                constraint=constraint,
+                thinking=thinking,
+            )
+            return Generation(
+                context=context,
+                sampler=sampler,
+                prompt=prompt,
+                prompt_tokens=encoded.tokens,
+                resolution=resolution,
+                cancel=cancel,
+                observe=observe,
+                reply_start=answer_start,
+            )
 
     def batch(
         self,
@@ -241,41 +290,48 @@ class Runner:
         cache_mib: int,
         cancel: threading.Event | None = None,
     ) -> Batch:
-        """`generate_many`, for what `begin` makes."""
-        return Batch(self._context, begun, parallel, cache_mib, cancel)
+        """Decode generations from `begin` together, as `generate_many` does."""
+        return Batch(self._context, begun, parallel=parallel, cache_mib=cache_mib, cancel=cancel)
 
     def encode(
         self, prompt: Prompt, resolution: Resolution, plan: ThoughtPlan | None = None
     ) -> tuple[tuple[int, ...], ThoughtPlan | None, list[Notice]]:
-        """The part of `begin` that depends on the prompt."""
-        context = self._context
-        context.check_open()
-        if not is_chat(prompt):
-            tokens = encode_prompt(prompt, context.vocabulary, context.n_ctx)
-            return tokens, plan, [] if plan else list(_raw_notices(resolution))
-        text, plan, notices = chat_prompt(self._template(resolution.runtime), prompt, resolution)
-        return encode_prompt(text, context.vocabulary, context.n_ctx, "messages"), plan, notices
+        """Return the prompt's tokens, its plan for thinking and its notices, and start nothing."""
+        self._context.check_open()
+        encoded = self._encode(prompt, resolution, plan)
+        return encoded.tokens, encoded.plan, encoded.notices
 
     @functools.cached_property
     def model_hash(self) -> str:
         return hash_model(self.model_path)
 
-    def _template(self, runtime: RuntimeConfig) -> chat.ChatTemplate:
-        source = runtime.chat_template or self._own_template or chat.FALLBACK
-        return chat.ChatTemplate(source, self._context.vocabulary, runtime.system_prompt)
+    def _encode(
+        self, prompt: Prompt, resolution: Resolution, plan: ThoughtPlan | None
+    ) -> EncodedPrompt:
+        if is_chat(prompt):
+            template = self._template(resolution.runtime)
+            return encode_chat(prompt, resolution, self._context, template)
+        return encode_raw(prompt, resolution, self._context, plan)
 
-    def _grammar(self, factory: StageFactory) -> Grammar | None:
+    def _template(self, runtime: RuntimeConfig) -> ChatTemplate:
+        source = runtime.chat_template or self._models_template or FALLBACK_TEMPLATE
+        return ChatTemplate(source, self._context.vocabulary)
+
+    def _constraint(self, factory: StageFactory) -> Constraint | None:
+        _check_constraint_can_finish(factory)
         config = factory.config
-        _check_can_finish(factory)
         if config.json_schema is not None:
-            if self._schemas is None:  # Its libraries load only for those who use a schema.
-                from llmprofiles.engine.schema_matcher import SchemaMatchers
+            if self._schema_compiler is None:
+                # Its libraries load only for those who use a schema.
+                from llmprofiles.engine.constraints.schema import SchemaCompiler
 
-                self._schemas = SchemaMatchers(self._context.vocabulary)
-            matcher = self._schemas.start(config.json_schema)
-            factory.notices += matcher.notices
-            return matcher
-        return None if config.grammar is None else GbnfMatcher(self._grammars, config.grammar)
+                self._schema_compiler = SchemaCompiler(self._context.vocabulary)
+            constraint = self._schema_compiler.constraint_for(config.json_schema)
+            factory.notices += constraint.notices
+            return constraint
+        if config.grammar is not None:
+            return GbnfConstraint(self._gbnf_process, config.grammar)
+        return None
 
     def _request_notices(
         self, prompt: Prompt, resolution: Resolution, config: SamplingConfig
@@ -284,63 +340,176 @@ class Runner:
         for field in FIXED_AT_LOAD:
             differs = getattr(runtime, field) != getattr(self.runtime, field)
             if differs and resolution.provenance[field].layer != "default":
-                yield Notice("no_effect", field, f"{field} takes effect when a model is loaded")
+                yield Notice(
+                    kind="no_effect",
+                    field=field,
+                    message=f"{field} takes effect when a model is loaded",
+                    code="fixed_at_load",
+                )
         for field in resolution.fields.added:
-            if (origin := resolution.origin(field)).chosen:
+            origin = resolution.origin(field)
+            if origin.chosen:
                 message = f"{field} is no setting of this engine, so it is left to the application"
-                yield Notice("unsupported", field, message, origin, code=HOSTS_OWN)
+                yield Notice(
+                    kind="unsupported", field=field, message=message, origin=origin, code=HOSTS_OWN
+                )
         if config.n_probs > MOST_PROBS:
-            yield Notice("adjusted", "n_probs", f"n_probs reports at most {MOST_PROBS} tokens")
-        if is_chat(prompt) and not (runtime.chat_template or self._own_template):
-            message = f"the model has no chat template, so {chat.FALLBACK} is used"
-            yield Notice("info", "chat_template", message)
+            yield Notice(
+                kind="adjusted",
+                field="n_probs",
+                message=f"n_probs reports at most {MOST_PROBS} tokens",
+                code="too_many_probs",
+            )
+        if is_chat(prompt) and not runtime.chat_template and not self._models_template:
+            yield Notice(
+                kind="info",
+                field="chat_template",
+                message=f"the model has no chat template, so {FALLBACK_TEMPLATE} is used",
+                code="no_chat_template",
+            )
+
+    def _stored_resolution(self, resolution: Resolution) -> StoredResolution:
+        stored = resolution.to_dict()
+        for field in FIXED_AT_LOAD:
+            if field != "model":
+                stored["runtime"][field] = getattr(self.runtime, field)
+        return StoredResolution(**stored)
+
+    def _stored_model(self) -> StoredModel:
+        model = ModelRef.of(self.runtime.model)
+        name = model.shown
+        if self.model_path == model.path:
+            name = str(self.model_path.absolute())
+        return StoredModel(name=name, sha256=self.model_hash)
+
+    def _stored_engine(self, config: SamplingConfig) -> StoredEngine:
+        schema_matcher = None
+        if self._schema_compiler and config.json_schema is not None:
+            schema_matcher = self._schema_compiler.library_version
+        return StoredEngine(
+            version=native.version(), features=native.features(), schema_matcher=schema_matcher
+        )
 
 
-def _check_can_finish(factory: StageFactory) -> None:
+def _check_constraint_can_finish(factory: StageFactory) -> None:
     config = factory.config
-    if config.json_schema is None and config.grammar is None:
+    if config.json_schema is not None:
+        constraint_field = "json_schema"
+    elif config.grammar is not None:
+        constraint_field = "grammar"
+    else:
         return
-    ends = factory.vocabulary.end_tokens.difference(factory.vocabulary.suppressed)
-    if any(factory.biases.get(token) == -math.inf for token in ends):
-        field = "grammar" if config.json_schema is None else "json_schema"
-        ban = "ignore_eos" if config.ignore_eos else "logit_bias"
-        message = f"{ban} bans the end of text, so the {field} could never finish"
-        raise ConfigError(Problem(message, field=ban, hint="drop one of the two"))
+    end_tokens = factory.vocabulary.end_tokens.difference(factory.vocabulary.suppressed)
+    if any(factory.biases.get(token) == -math.inf for token in end_tokens):
+        ban_field = "ignore_eos" if config.ignore_eos else "logit_bias"
+        message = f"{ban_field} bans the end of text, so the {constraint_field} could never finish"
+        raise ConfigError(Problem(message=message, field=ban_field, hint="drop one of the two"))
 
 
-def _raw_notices(resolution: Resolution) -> Iterator[Notice]:
-    yield from only_in_chats(resolution.config)
-    if resolution.template_arguments:
-        message = f"{TEMPLATE_KEY} has no effect: only a chat has a template"
-        yield Notice("no_effect", TEMPLATE_KEY, message)
-
-
-def _load_notices(runtime: RuntimeConfig, context: Context) -> Iterator[Notice]:
+def _load_notices(runtime: RuntimeConfig, context: ModelContext) -> Iterator[Notice]:
     if runtime.n_gpu_layers > 0 and not lib.llama_supports_gpu_offload():
-        message = "n_gpu_layers has no effect: this build of llama-cpp-python has no GPU to use"
-        yield Notice("no_effect", "n_gpu_layers", message)
-    if context.n_ctx < runtime.n_ctx != RuntimeConfig.model_fields["n_ctx"].default:
+        yield Notice(
+            kind="no_effect",
+            field="n_gpu_layers",
+            message="n_gpu_layers has no effect: this build of llama-cpp-python has no GPU to use",
+            code="no_gpu",
+        )
+    default_n_ctx = RuntimeConfig.model_fields["n_ctx"].default
+    if runtime.n_ctx > context.n_ctx and runtime.n_ctx != default_n_ctx:
         message = f"n_ctx is {context.n_ctx}, not {runtime.n_ctx}: the model was trained on no more"
-        yield Notice("adjusted", "n_ctx", message)
+        yield Notice(kind="adjusted", field="n_ctx", message=message, code="context_past_training")
     if runtime.context_shift and not context.can_shift:
         message = "context_shift has no effect: this model's cache cannot be shifted"
-        yield Notice("no_effect", "context_shift", message)
+        yield Notice(kind="no_effect", field="context_shift", message=message, code="cannot_shift")
     elif runtime.context_shift and context.n_ctx == context.n_ctx_train:
         message = "context_shift has no effect: n_ctx already covers the model's training context"
-        yield Notice("no_effect", "context_shift", message)
+        yield Notice(kind="no_effect", field="context_shift", message=message, code="never_shifts")
 
 
 @contextlib.contextmanager
-def _placed(resolution: Resolution) -> Iterator[None]:
+def _adding_origins(resolution: Resolution) -> Iterator[None]:
     """Point each problem with a setting at the place where it was set."""
     try:
         yield
     except ConfigError as error:
-        raise ConfigError(*(_place(problem, resolution) for problem in error.problems)) from None
+        problems = [_with_origin(problem, resolution) for problem in error.problems]
+        raise ConfigError(*problems) from None
 
 
-def _place(problem: Problem, resolution: Resolution) -> Problem:
+def _with_origin(problem: Problem, resolution: Resolution) -> Problem:
     if problem.origin or problem.field is None or problem.field not in resolution.provenance:
         return problem
     origin = resolution.provenance[problem.field].origin
-    return problem if origin.layer == "default" else problem._replace(origin=origin)
+    if origin.layer == "default":
+        return problem
+    return problem._replace(origin=origin)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay:
+    """What a receipt's generation gave when it was repeated."""
+
+    text: str
+    tokens: list[int]
+    difference: str | None
+    """This describes the first token that is not the receipt's."""
+    changes: list[str]
+    """Each describes something that is not as it was, and that could change the tokens."""
+
+    @property
+    def matches(self) -> bool:
+        return self.difference is None
+
+
+def replay(
+    receipt: Receipt,
+    *,
+    model: str | os.PathLike[str] | None = None,
+    n_threads: int | None = None,
+    env_prefix: str = PREFIX,
+    watch: Callable[[Generation], object] = Generation.wait,
+) -> Replay:
+    """Load the receipt's model, or `model` if it has moved, and run it. `watch` may stream it."""
+    if model is not None:
+        model = os.fspath(model)
+    resolution = resolve_receipt(receipt, model=model, n_threads=n_threads, env_prefix=env_prefix)
+    plan = None
+    if receipt.thinking:
+        plan = ThoughtPlan(
+            format=THOUGHT_FORMATS[receipt.thinking.format],
+            phase=receipt.thinking.phase,
+            budget=receipt.thinking.budget,
+        )
+
+    with Runner(resolution.runtime, f32_cache=receipt.f32_cache) as runner:
+        generation = runner.begin(
+            receipt.prompt.tokens, resolution, plan=plan, reply_start=receipt.prompt.reply_start
+        )
+        with generation:
+            watch(generation)
+            generation.wait()
+        repeated = runner.receipt(generation)
+        return Replay(
+            text=repeated.text,
+            tokens=repeated.tokens,
+            difference=_first_difference(runner, receipt.tokens, repeated.tokens),
+            changes=changes_between(receipt, repeated),
+        )
+
+
+def _first_difference(runner: Runner, old_tokens: list[int], new_tokens: list[int]) -> str | None:
+    pairs = itertools.zip_longest(old_tokens, new_tokens)
+    for number, (old_token, new_token) in enumerate(pairs, start=1):
+        if old_token != new_token:
+            before = _describe_token(runner, old_token)
+            now = _describe_token(runner, new_token)
+            return f"the replay differs at token {number}: it was {before}, and is now {now}"
+    return None
+
+
+def _describe_token(runner: Runner, token: int | None) -> str:
+    if token is None:
+        return "the end"
+    if token >= runner.n_vocab:
+        return str(token)
+    return f"{token} {quote(runner.detokenize([token]))}"

@@ -1,26 +1,33 @@
-"""Safetensors to GGUF, for plain Llama models such as SmolLM2.
+"""Writes a checkpoint of a plain Llama, such as SmolLM2, as a GGUF.
 
-A conversion that drops an option still loads, and then writes subtly wrong text. So every
-option and tensor must be known here, and anything else is refused.
+A conversion that drops a tensor still loads, and then writes subtly wrong text. So every tensor
+must be known here, and any other is refused.
 """
 
 import math
-import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gguf
 import numpy as np
-from gguf import GGMLQuantizationType as Type
+from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
 from llmprofiles.base.errors import quote
 from llmprofiles.base.files import atomic_path
-from llmprofiles.models.checkpoint import Tensor, Unconvertible, read_json, read_tensors
-from llmprofiles.models.convert_tokenizer import add_tokenizer
+from llmprofiles.models.checkpoint import (
+    CheckpointTokenizer,
+    StoredTensor,
+    UnconvertibleError,
+    read_config,
+    read_generation_config,
+    read_tensors,
+    read_tokenizer,
+)
 
 DEFAULT_QUANT = "Q8_0"
 QUANTS = {
@@ -28,137 +35,92 @@ QUANTS = {
     "F16": gguf.LlamaFileType.MOSTLY_F16,
     "F32": gguf.LlamaFileType.ALL_F32,
 }
-# All that the converter reads besides the weights.
-SMALL_FILES = (
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-)
 
-_SIZES = (
-    "vocab_size",
-    "hidden_size",
-    "intermediate_size",
-    "num_hidden_layers",
-    "num_attention_heads",
-    "num_key_value_heads",
-    "head_dim",
-    "max_position_embeddings",
-)
-_CARRIED = {*_SIZES, "architectures", "rms_norm_eps", "rope_theta", "tie_word_embeddings"}
-# Options that change the maths, with the one value that a plain Llama has.
-_PLAIN = {
-    "model_type": "llama",
-    "hidden_act": "silu",
-    "attention_bias": False,
-    "mlp_bias": False,
-    "rope_interleaved": False,
-    "rope_type": "default",
-    "partial_rotary_factor": 1,
+_GGUF_SAMPLING_KEYS = {
+    "temperature": "general.sampling.temp",
+    "top_k": "general.sampling.top_k",
+    "top_p": "general.sampling.top_p",
+    "min_p": "general.sampling.min_p",
+    "repetition_penalty": "general.sampling.penalty_repeat",
 }
-# Options for training and for other runtimes.
-_IRRELEVANT = re.compile(
-    r"_.*|.*_token_id|.*_dropout|.*_version|unsloth_.*|(torch_)?dtype|initializer_range"
-    r"|pretraining_tp|use_cache|is_llama_config|gradient_checkpointing|transformers\.js_config"
+_ERRORS_FROM_MALFORMED_FILES = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    struct.error,
 )
-_SAMPLING = {
-    "temperature": "temp",
-    "top_k": "top_k",
-    "top_p": "top_p",
-    "min_p": "min_p",
-    "repetition_penalty": "penalty_repeat",
-}
 
 
-class _Weight(NamedTuple):
-    """One tensor of the GGUF. `heads` is set on those that the rotary embedding turns."""
+@dataclass(frozen=True, kw_only=True)
+class _ExpectedTensor:
+    """One tensor that the model must have."""
 
-    name: str
+    checkpoint_name: str
+    gguf_name: str
     shape: tuple[int, ...]
-    heads: int = 0
+    rotary_heads: int = 0
+    """It is set only for a tensor that the rotary embedding turns."""
 
 
 def check_convertible(folder: Path) -> None:
-    """Raises `Unconvertible` from the small files alone, before any weights are downloaded."""
-    with _malformed_is_unconvertible():
-        _describe(folder, _read_config(folder), "", DEFAULT_QUANT)
+    """Raise `UnconvertibleError` from the small files alone, before any weights are downloaded."""
+    with _refusing_malformed_files():
+        _writer_with_metadata(folder, read_config(folder), name="", quant=DEFAULT_QUANT)
 
 
 def convert(
     folder: Path,
     target: Path,
     quant: str = DEFAULT_QUANT,
-    progress: Callable[[int, int], object] = lambda done, total: None,
+    progress: Callable[[int, int], object] | None = None,
 ) -> None:
-    """Writes the checkpoint in `folder` to `target`, whole or not at all, a tensor at a time."""
-    with _malformed_is_unconvertible():
-        config = _read_config(folder)
-        writer = _describe(folder, config, target.stem, quant)
-        pairs = _pair_up(_weights(config), read_tensors(folder), config["tie_word_embeddings"])
-    for weight, _ in pairs:
-        kind = _storage(weight, quant)
-        size = math.prod(gguf.quant_shape_to_byte_shape(weight.shape, kind))
-        writer.add_tensor_info(weight.name, weight.shape, np.dtype(np.float32), size, kind)
-    with atomic_path(target) as temporary, closing(writer):
-        with _malformed_is_unconvertible():
-            writer.write_header_to_file(temporary)
+    """Write the checkpoint in `folder` to `target`, whole or not at all, a tensor at a time.
+
+    `progress` is told how many tensors are done, and how many there are.
+    """
+    with _refusing_malformed_files():
+        config = read_config(folder)
+        writer = _writer_with_metadata(folder, config, name=target.stem, quant=quant)
+        expected = _expected_tensors(config)
+        stored = read_tensors(folder)
+        _check_tensors(expected, stored, is_tied=config["tie_word_embeddings"])
+
+    for tensor in expected:
+        storage_type = _storage_type(tensor, quant)
+        byte_count = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, storage_type))
+        writer.add_tensor_info(
+            tensor.gguf_name, tensor.shape, np.dtype(np.float32), byte_count, storage_type
+        )
+
+    with atomic_path(target) as scratch_file, closing(writer):
+        with _refusing_malformed_files():
+            writer.write_header_to_file(scratch_file)
             writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
-        for done, (weight, tensor) in enumerate(pairs, 1):
-            values = _interleave(tensor.load(), weight.heads)
-            writer.write_tensor_data(gguf.quantize(values, _storage(weight, quant)))
-            progress(done, len(pairs))
+        for done, tensor in enumerate(expected, start=1):
+            values = stored[tensor.checkpoint_name].load()
+            if tensor.rotary_heads:
+                values = _interleave(values, tensor.rotary_heads)
+            writer.write_tensor_data(gguf.quantize(values, _storage_type(tensor, quant)))
+            if progress:
+                progress(done, len(expected))
 
 
 @contextmanager
-def _malformed_is_unconvertible() -> Iterator[None]:
+def _refusing_malformed_files() -> Iterator[None]:
     try:
         yield
-    except Unconvertible:
+    except UnconvertibleError:
         raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-        struct.error,
-    ) as error:
-        raise Unconvertible(f"its files are malformed ({quote(repr(error))})") from error
+    except _ERRORS_FROM_MALFORMED_FILES as error:
+        raise UnconvertibleError(f"its files are malformed ({quote(repr(error))})") from error
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    """config.json, checked, with transformers' defaults filled in."""
-    config = read_json(folder / "config.json")
-    if config.get("architectures") != ["LlamaForCausalLM"]:
-        found = quote(config.get("architectures") or config.get("model_type"))
-        raise Unconvertible(f"its architecture is {found}, and only LlamaForCausalLM converts")
-    rope = config.pop("rope_parameters", None) or {}
-    config = {key: value for key, value in (config | rope).items() if value is not None}
-    for key, value in config.items():
-        if not (key in _CARRIED or _PLAIN.get(key) == value or _IRRELEVANT.fullmatch(key)):
-            raise Unconvertible(f"its config.json sets {quote(key)} to {quote(value)}")
-    heads = config["num_attention_heads"]
-    defaults = {
-        "num_key_value_heads": heads,
-        "head_dim": config["hidden_size"] // heads,
-        "max_position_embeddings": 2048,
-        "rms_norm_eps": 1e-6,
-        "rope_theta": 10_000,
-        "tie_word_embeddings": False,
-    }
-    config = defaults | config
-    for key in _SIZES:
-        most = 1000 if key == "num_hidden_layers" else 2**31
-        if type(config[key]) is not int or not 0 < config[key] < most:
-            raise Unconvertible(f"its config.json sets {quote(key)} to {quote(config[key])}")
-    return config
-
-
-def _describe(folder: Path, config: dict[str, Any], name: str, quant: str) -> gguf.GGUFWriter:
-    """A writer that holds all the metadata."""
+def _writer_with_metadata(
+    folder: Path, config: dict[str, Any], *, name: str, quant: str
+) -> gguf.GGUFWriter:
     writer = gguf.GGUFWriter(None, "llama")
     writer.add_name(name)
     writer.add_file_type(QUANTS[quant])
@@ -175,74 +137,119 @@ def _describe(folder: Path, config: dict[str, Any], name: str, quant: str) -> gg
     writer.add_rope_dimension_count(config["head_dim"])
     writer.add_rope_freq_base(float(config["rope_theta"]))
     writer.add_layer_norm_rms_eps(float(config["rms_norm_eps"]))
-    _add_sampling(writer, read_json(folder / "generation_config.json", required=False))
-    add_tokenizer(writer, folder, config)
+    _add_sampling(writer, read_generation_config(folder))
+    _add_tokenizer(writer, read_tokenizer(folder, config))
     return writer
 
 
-def _add_sampling(writer: gguf.GGUFWriter, generation: dict[str, Any]) -> None:
-    """Keeps the maker's sampling values, which become the `model` layer."""
-    if generation.get("do_sample") is False:
-        generation = generation | {"temperature": 0}
-    for theirs, ours in _SAMPLING.items():
-        if (value := generation.get(theirs)) is None:
+def _add_sampling(writer: gguf.GGUFWriter, generation_config: dict[str, Any]) -> None:
+    """Keep the maker's sampling values, which become the `model` layer."""
+    if generation_config.get("do_sample") is False:
+        generation_config = generation_config | {"temperature": 0}
+    for option, gguf_key in _GGUF_SAMPLING_KEYS.items():
+        value = generation_config.get(option)
+        if value is None:
             continue
-        if ours == "top_k":
-            writer.add_int32("general.sampling.top_k", int(value))
+        if option == "top_k":
+            writer.add_int32(gguf_key, int(value))
         else:
-            writer.add_float32(f"general.sampling.{ours}", float(value))
+            writer.add_float32(gguf_key, float(value))
 
 
-def _weights(config: dict[str, Any]) -> dict[str, _Weight]:
-    """The tensors that a Llama of this size has, by their names in the checkpoint."""
-    width, inner, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
-    heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
-    queries, keys = heads * config["head_dim"], kv_heads * config["head_dim"]
-    block = {
-        "input_layernorm": _Weight("attn_norm", (width,)),
-        "self_attn.q_proj": _Weight("attn_q", (queries, width), heads),
-        "self_attn.k_proj": _Weight("attn_k", (keys, width), kv_heads),
-        "self_attn.v_proj": _Weight("attn_v", (keys, width)),
-        "self_attn.o_proj": _Weight("attn_output", (width, queries)),
-        "post_attention_layernorm": _Weight("ffn_norm", (width,)),
-        "mlp.gate_proj": _Weight("ffn_gate", (inner, width)),
-        "mlp.up_proj": _Weight("ffn_up", (inner, width)),
-        "mlp.down_proj": _Weight("ffn_down", (width, inner)),
+def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: CheckpointTokenizer) -> None:
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(tokenizer.pre_tokenizer)
+    writer.add_token_list(tokenizer.tokens)
+    writer.add_token_types(tokenizer.token_types)
+    writer.add_token_merges(tokenizer.merges)
+    writer.add_add_bos_token(False)
+
+    end_count = len(tokenizer.special_ids["eos"])
+    if not 1 <= end_count <= 3:
+        raise UnconvertibleError(f"it has {end_count} end-of-text tokens, and a GGUF has 1 to 3")
+    adders_by_role = {
+        "bos": [writer.add_bos_token_id],
+        "unk": [writer.add_unk_token_id],
+        "pad": [writer.add_pad_token_id],
+        # llama.cpp ends the text at any of these three.
+        "eos": [writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id],
     }
-    weights = {"model.embed_tokens.weight": _Weight("token_embd.weight", (vocab, width))}
-    for n in range(config["num_hidden_layers"]):
-        for name, weight in block.items():
-            ours = f"blk.{n}.{weight.name}.weight"
-            weights[f"model.layers.{n}.{name}.weight"] = weight._replace(name=ours)
-    weights["model.norm.weight"] = _Weight("output_norm.weight", (width,))
+    for role, adders in adders_by_role.items():
+        for add_id, token_id in zip(adders, tokenizer.special_ids[role], strict=False):
+            add_id(token_id)
+
+    if tokenizer.chat_template is not None:
+        writer.add_chat_template(tokenizer.chat_template)
+
+
+def _expected_tensors(config: dict[str, Any]) -> list[_ExpectedTensor]:
+    """Return the tensors that a Llama of this size has, in the GGUF's order."""
+    width = config["hidden_size"]
+    inner_width = config["intermediate_size"]
+    vocab_size = config["vocab_size"]
+    heads = config["num_attention_heads"]
+    kv_heads = config["num_key_value_heads"]
+    query_width = heads * config["head_dim"]
+    kv_width = kv_heads * config["head_dim"]
+    tensors = []
+
+    def expect(source: str, target: str, shape: tuple[int, ...], rotary_heads: int = 0) -> None:
+        tensor = _ExpectedTensor(
+            checkpoint_name=f"{source}.weight",
+            gguf_name=f"{target}.weight",
+            shape=shape,
+            rotary_heads=rotary_heads,
+        )
+        tensors.append(tensor)
+
+    expect("model.embed_tokens", "token_embd", (vocab_size, width))
+    for number in range(config["num_hidden_layers"]):
+        layer = f"model.layers.{number}"
+        block = f"blk.{number}"
+        expect(f"{layer}.input_layernorm", f"{block}.attn_norm", (width,))
+        expect(f"{layer}.self_attn.q_proj", f"{block}.attn_q", (query_width, width), heads)
+        expect(f"{layer}.self_attn.k_proj", f"{block}.attn_k", (kv_width, width), kv_heads)
+        expect(f"{layer}.self_attn.v_proj", f"{block}.attn_v", (kv_width, width))
+        expect(f"{layer}.self_attn.o_proj", f"{block}.attn_output", (width, query_width))
+        expect(f"{layer}.post_attention_layernorm", f"{block}.ffn_norm", (width,))
+        expect(f"{layer}.mlp.gate_proj", f"{block}.ffn_gate", (inner_width, width))
+        expect(f"{layer}.mlp.up_proj", f"{block}.ffn_up", (inner_width, width))
+        expect(f"{layer}.mlp.down_proj", f"{block}.ffn_down", (width, inner_width))
+    expect("model.norm", "output_norm", (width,))
     if not config["tie_word_embeddings"]:
-        weights["lm_head.weight"] = _Weight("output.weight", (vocab, width))
-    return weights
+        expect("lm_head", "output", (vocab_size, width))
+    return tensors
 
 
-def _pair_up(
-    weights: dict[str, _Weight], tensors: dict[str, Tensor], tied: bool
-) -> list[tuple[_Weight, Tensor]]:
-    for name in tensors.keys() - weights.keys():
+def _check_tensors(
+    expected: list[_ExpectedTensor], stored: dict[str, StoredTensor], *, is_tied: bool
+) -> None:
+    expected_names = {tensor.checkpoint_name for tensor in expected}
+    for name in stored.keys() - expected_names:
         # Some checkpoints store these two, though both follow from the rest.
-        if not (name.endswith(".rotary_emb.inv_freq") or (tied and name == "lm_head.weight")):
-            raise Unconvertible(f"it has the unknown tensor {quote(name)}")
-    for name, weight in weights.items():
-        if name not in tensors or tensors[name].shape != weight.shape:
-            raise Unconvertible(f"it lacks a tensor {quote(name)} of shape {weight.shape}")
-    return [(weight, tensors[name]) for name, weight in weights.items()]
+        if name.endswith(".rotary_emb.inv_freq") or (is_tied and name == "lm_head.weight"):
+            continue
+        raise UnconvertibleError(f"it has the unknown tensor {quote(name)}")
+    for tensor in expected:
+        name = tensor.checkpoint_name
+        if name not in stored or stored[name].shape != tensor.shape:
+            raise UnconvertibleError(f"it lacks a tensor {quote(name)} of shape {tensor.shape}")
 
 
-def _storage(weight: _Weight, quant: str) -> Type:
-    if len(weight.shape) == 1:
-        return Type.F32
-    whole_blocks = weight.shape[-1] % gguf.GGML_QUANT_SIZES[Type[quant]][0] == 0
-    return Type[quant] if whole_blocks else Type.F16
+def _storage_type(tensor: _ExpectedTensor, quant: str) -> GGMLQuantizationType:
+    if len(tensor.shape) == 1:
+        return GGMLQuantizationType.F32
+    wanted_type = GGMLQuantizationType[quant]
+    block_size, _block_bytes = gguf.GGML_QUANT_SIZES[wanted_type]
+    if tensor.shape[-1] % block_size == 0:
+        return wanted_type
+    return GGMLQuantizationType.F16
 
 
 def _interleave(values: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """transformers rotates row i of a head with row i + half; llama.cpp rotates neighbours."""
-    if not heads:
-        return values
+    """Reorder the rows of each head for llama.cpp, which rotates neighbouring rows together.
+
+    transformers rotates each row of a head's first half with its twin in the second half.
+    """
     halves = values.reshape(heads, 2, -1, values.shape[-1])
     return halves.transpose(0, 2, 1, 3).reshape(values.shape)

@@ -1,14 +1,16 @@
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from llmprofiles import Resolver
+from llmprofiles import ConfigError, Resolver
 from llmprofiles.engine import Runner
 
 CHAT = [{"role": "user", "content": "Please write a Haiku about the sun rising in the morning."}]
 STORY = "Once upon a time, there was a"
 LOOP = "red fox, blue owl, red fox, blue owl, red fox, blue"
+LONG = "The quick brown fox jumps over the lazy dog. " * 40
 NO_TRUNCATION = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
 
 
@@ -17,8 +19,23 @@ def resolve(**fields):
 
 
 def load(model, f32_cache=False, **fields):
-    runtime = resolve(model=model, **({"n_threads": 1, "n_ctx": 512} | fields)).runtime
-    return Runner(runtime, f32_cache=f32_cache)
+    fields = {"n_threads": 1, "n_ctx": 512} | fields
+    return Runner(resolve(model=model, **fields).runtime, f32_cache=f32_cache)
+
+
+def codes(notices):
+    return [notice.code for notice in notices]
+
+
+@contextmanager
+def raises_code(error_class, code):
+    """Expect an error with this code. A `ConfigError` must hold just one problem."""
+    with pytest.raises(error_class) as caught:
+        yield caught
+    if error_class is ConfigError:
+        assert codes(caught.value.problems) == [code]
+    else:
+        assert caught.value.code == code
 
 
 @pytest.fixture(scope="package")
@@ -37,7 +54,7 @@ def generate(runner):
 
 @pytest.fixture
 def edited_model(model, tmp_path):
-    """A copy of the model with some bytes of its header replaced."""
+    """Make a copy of the model with some bytes of its header replaced."""
 
     def edited_model(old, new):
         data = Path(model).read_bytes()

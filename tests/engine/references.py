@@ -58,14 +58,19 @@ def xtc(probs, threshold):
 
 class Mirostat:
     def __init__(self, version, tau, eta):
-        self.version, self.tau, self.eta, self.mu = version, tau, eta, 2 * tau
+        self.version = version
+        self.tau = tau
+        self.eta = eta
+        self.mu = 2 * tau
 
     def __call__(self, probs):
         if self.version == 2:
             k = (probs >= 2**-self.mu).sum()
         else:
             best = np.sort(probs)[::-1][:100]
-            t, b = np.log(np.arange(2, 101) / np.arange(1, 100)), np.log(best[:-1] / best[1:])
+            # The letters are those of the paper.
+            t = np.log(np.arange(2, 101) / np.arange(1, 100))
+            b = np.log(best[:-1] / best[1:])
             s = t @ b / (t @ t)
             k = int(((s - 1) * 2**self.mu / (1 - len(probs) ** (1 - s))) ** (1 / s))
         self.last = top_k(probs, max(1, k))
@@ -77,7 +82,9 @@ class Mirostat:
 
 class AdaptiveP:
     def __init__(self, target, decay):
-        self.target, self.decay, self.mean = target, decay, target
+        self.target = target
+        self.decay = decay
+        self.mean = target
 
     def __call__(self, probs):
         self.last = probs

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from llmprofiles import ConfigError, EngineError
-from llmprofiles.engine.cache import Cache
-from llmprofiles.engine.candidates import softmax
-from tests.engine.conftest import CHAT, LOOP, NO_TRUNCATION, STORY, load, resolve
+from llmprofiles.engine.context import KVCache
+from llmprofiles.engine.tokens import softmax
+from tests.engine.conftest import CHAT, LOOP, NO_TRUNCATION, STORY, load, raises_code, resolve
 from tests.engine.thinking_templates import OPENS
 
 
@@ -58,7 +58,7 @@ def test_each_sequence_keeps_its_own_grammar_samplers_and_thought(runner):
         (STORY, saying("six seven")),
     ]
     done = list(runner.generate_many(jobs, parallel=3))
-    assert [g.text.strip() for g in done] == [
+    assert [generation.text.strip() for generation in done] == [
         "one two three four",
         "7",
         "five",
@@ -66,19 +66,27 @@ def test_each_sequence_keeps_its_own_grammar_samplers_and_thought(runner):
         "",
         "six seven",
     ]
-    assert [g.reasoning.strip() for g in done] == ["", "owl owl", "", "", "", ""]
-    assert [g.stop_type for g in done] == ["eos", "eos", "eos", "limit", "word", "eos"]
-    assert not runner._grammars._places, "the matcher keeps nothing of a finished sequence"
+    assert [generation.reasoning.strip() for generation in done] == ["", "owl owl", "", "", "", ""]
+    assert [generation.stop_type for generation in done] == [
+        "eos",
+        "eos",
+        "eos",
+        "limit",
+        "word",
+        "eos",
+    ]
+    assert not runner._gbnf_process._numbers, "the matcher keeps nothing of a finished sequence"
 
 
 def test_new_prompts_share_a_decode_and_equal_ones_are_decoded_once(runner, monkeypatch):
-    decoded, extend = [], Cache.extend
+    decoded = []
+    extend = KVCache.extend
 
     def counting(cache, more, cancelled):
         decoded.append([len(tokens) for tokens in more.values()])
         return extend(cache, more, cancelled)
 
-    monkeypatch.setattr(Cache, "extend", counting)
+    monkeypatch.setattr(KVCache, "extend", counting)
     prompts = [[11, 12, 13, 14], [21, 22, 23], [11, 12, 13, 14], [11, 12, 13, 15, 16]]
     list(runner.generate_many([(p, resolve(n_predict=1)) for p in prompts], parallel=4))
     assert decoded == [[3, 2], [0, 1]]
@@ -87,7 +95,7 @@ def test_new_prompts_share_a_decode_and_equal_ones_are_decoded_once(runner, monk
 def test_one_at_a_time_decodes_what_a_single_run_does(runner):
     jobs = [(prompt, resolve(n_predict=2, n_probs=3)) for prompt in (STORY, STORY, f"{STORY} cat")]
     done = list(runner.generate_many(jobs, parallel=1))
-    assert [g.cached_tokens for g in done] == [0, len(done[1].prompt_tokens), 0]
+    assert [generation.cached_tokens for generation in done] == [0, len(done[1].prompt_tokens), 0]
     for generation, job in zip(done, jobs, strict=True):
         assert generation.details == runner.begin(*job, {"cache_prompt": False}).wait().details
 
@@ -97,11 +105,13 @@ def test_a_failure_is_its_own_and_bad_input_comes_in_its_turn(runner, parallel):
     stuck = resolve(grammar='root ::= "é" [^\\x00-\\U0010ffff]', n_predict=9)
     jobs = [(STORY, stuck), (STORY, saying("fine")), ("", resolve())]
     batch = runner.generate_many(jobs, parallel=parallel)
-    failed, fine = next(batch), next(batch)
+    failed = next(batch)
+    fine = next(batch)
     assert (failed.finish_reason, fine.text) == ("error", "fine")
-    assert "dead end" in str(failed.error)
-    with pytest.raises(ConfigError, match="empty"):
+    assert failed.error.code == "dead_end"
+    with raises_code(ConfigError, "invalid") as caught:
         next(batch)
+    assert caught.value.problems[0].field == "prompt"
 
 
 def test_the_cache_grows_with_the_jobs_and_stays_within_its_bound(runner):
@@ -110,11 +120,13 @@ def test_the_cache_grows_with_the_jobs_and_stays_within_its_bound(runner):
     with runner.generate_many([short, endless], parallel=4, cache_mib=30) as batch:
         next(batch)
         assert (batch.slots, batch.slot_tokens) == (4, 256)
-        layers, width = 30, 192  # The test model's keys, and as much for its values, in F16.
+        layers = 30
+        width = 192  # The test model has this for its keys, and as much for its values, in F16.
         assert batch.cache_bytes == pytest.approx(4 * 256 * layers * width * 2 * 2, rel=0.01)
         assert next(batch).text == "a"
         assert (batch.slots, batch.slot_tokens) == (2, 512)
         assert batch.cache_bytes <= 30 << 20
+        assert batch.notices[-1].code == "fewer_slots"
         assert "4 do not fit in 30 MiB" in batch.notices[-1].message
 
 
@@ -122,7 +134,7 @@ def test_endless_jobs_are_read_as_needed_and_can_be_cancelled(runner):
     cancel = threading.Event()
     jobs = itertools.repeat((STORY, resolve(n_predict=1)))
     batch = runner.generate_many(jobs, parallel=2, cancel=cancel)
-    with pytest.raises(ConfigError, match="no receipt"):
+    with raises_code(ConfigError, "generation_batched"):
         runner.receipt(next(batch))
     cancel.set()
     assert list(batch) == []
@@ -133,5 +145,5 @@ def test_closing_the_runner_ends_a_batch(model):
     with load(model) as runner:
         batch = runner.generate_many([(STORY, resolve(n_predict=n)) for n in (1, 3)], parallel=2)
         next(batch)
-    with pytest.raises(EngineError, match="closed"):
+    with raises_code(EngineError, "runner_closed"):
         next(batch)

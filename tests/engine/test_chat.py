@@ -25,6 +25,13 @@ def test_the_system_prompt_is_for_chats_that_bring_none(rendered):
     assert "brief" not in own
 
 
+@pytest.mark.parametrize("role", ["system", "developer"])
+@pytest.mark.parametrize("blank", ["", " \n", [], [{"type": "text", "text": " "}]])
+def test_a_blank_system_message_does_not_remove_the_operators(rendered, role, blank):
+    with_blank = rendered({"role": role, "content": blank}, HI, system_prompt="Be brief")
+    assert with_blank == rendered(HI, system_prompt="Be brief")
+
+
 def test_a_last_assistant_message_is_continued(rendered):
     assert rendered(HI, {"role": "assistant", "content": "Well,"}) == rendered(HI) + "Well,"
 
@@ -63,8 +70,9 @@ def test_a_template_runs_in_a_sandbox_and_its_faults_are_errors(rendered, templa
 
 
 def test_a_broken_template_fails_when_the_model_loads(model):
-    with pytest.raises(ConfigError, match="chat template is broken"):
+    with pytest.raises(ConfigError) as caught:
         load(model, chat_template="{{ oops")
+    assert caught.value.problems[0].field == "chat_template"
 
 
 @pytest.mark.parametrize(

@@ -84,12 +84,14 @@ def test_the_configs_cover_every_stage_that_llama_server_has():
     assert covered == {*LISTABLE, "logit_bias", "mirostat", "dist", "greedy"} - {"tfs_z"}
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize("config", CONFIGS)
 @pytest.mark.parametrize("prompt", PROMPTS)
 def test_each_step_has_llama_servers_distribution(prompt, config, check_steps):
     check_steps(PROMPTS[prompt], resolve(**({"n_predict": STEPS} | CONFIGS[config])))
 
 
+@pytest.mark.peer
 def test_a_context_shift_forgets_the_same_tokens_as_llama_servers(check_steps, exact_runner):
     prompt = exact_runner.tokenize(" ".join(f"{STORY} tale number {i}." for i in range(30)))[:252]
     fields = {"context_shift": True, "n_keep": 7, "n_discard": 100, "n_predict": 8}
@@ -100,7 +102,8 @@ def test_a_context_shift_forgets_the_same_tokens_as_llama_servers(check_steps, e
 def check_steps(server, exact_runner, monkeypatch, record_property):
     def check_steps(prompt, resolution):
         theirs = ask(server, prompt, resolution)
-        steps, distances = iter(theirs), []
+        steps = iter(theirs)
+        distances = []
         real_pick = Sampler.pick
 
         def pick(sampler, logits):
@@ -131,11 +134,19 @@ def ask(server, prompt, resolution):
 
 def outcomes(sampler, logits, real_pick, monkeypatch):
     """Under a grammar, the server reports its first draw if that passed, and else its second."""
-    for passes in (True, False) if sampler.grammar else (True,):
-        if sampler.grammar:
-            monkeypatch.setattr(sampler.grammar, "allows", lambda _, passes=passes: passes)
+    if sampler.constraint is None:
         real_pick(sampler, logits)
-        yield dense(dict(zip(*sampler.last_distribution(), strict=True)), len(logits))
+        yield last_probabilities(sampler, len(logits))
+        return
+    for passes in (True, False):
+        monkeypatch.setattr(sampler.constraint, "allows", lambda _, passes=passes: passes)
+        real_pick(sampler, logits)
+        yield last_probabilities(sampler, len(logits))
+
+
+def last_probabilities(sampler, size):
+    distribution = sampler.last_distribution()
+    return dense(dict(zip(distribution.ids, distribution.probs, strict=True)), size)
 
 
 def dense(probs, size):

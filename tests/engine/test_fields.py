@@ -34,14 +34,16 @@ class Lab:
     """Generates for real, and records each step's logits and final probabilities."""
 
     def __init__(self, runner, monkeypatch):
-        self.runner, self.fields_set, self.steps = runner, set(), []
+        self.runner = runner
+        self.fields_set = set()
+        self.steps = []
         real_pick = Sampler.pick
 
         def pick(sampler, logits):
             token = real_pick(sampler, logits)
-            ids, probs = sampler.last_distribution()
+            distribution = sampler.last_distribution()
             final = np.zeros(len(logits))
-            final[ids] = probs
+            final[distribution.ids] = distribution.probs
             self.steps.append((logits.astype(float), final, token))
             return token
 
@@ -256,7 +258,8 @@ def adaptive_decay(lab):
 @case("samplers")
 def samplers(lab):
     fields = {"temperature": 2, "top_p": 0.5}
-    first, last = ["temperature", "top_p"], ["top_p", "temperature"]
+    first = ["temperature", "top_p"]
+    last = ["top_p", "temperature"]
     lab.expect(lambda p: ref.tempered(ref.top_p(p, 0.5), 2), samplers=last, **fields)
     lab.expect(lambda p: ref.top_p(ref.tempered(p, 2), 0.5), samplers=first, **fields)
     lab.expect(lambda p: ref.top_p(p, 0.5), samplers=["top_p"], **fields)
@@ -363,7 +366,7 @@ def shifted(lab, **fields):
         assert result.truncated
         whole = [*result.prompt_tokens, *result.tokens[:-1]]
         assert len(whole) == 20
-        return list(runner._context.tokens), whole, lab.steps[-1][0]
+        return list(runner._context.slot.tokens), whole, lab.steps[-1][0]
 
 
 @case("n_keep")

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from unittest import mock
 
 import pytest
 from hypothesis import event, example, given, settings
@@ -118,14 +119,10 @@ def test_the_shortlist_gives_exactly_what_the_whole_vocabulary_gives(attempt, re
     # Extreme values make ties, whose order is arbitrary.
     tame = {k: v for k, v in request_.items() if not re.search(r"e[-+]\d|0{8}", repr(v))}
     tame |= {"top_k": top_k, "n_probs": 50, "post_sampling_probs": True, "seed": 1}
-    outcomes, usual = [], sampler._LONGEST_SHORTLIST
-    try:
-        for sampler._LONGEST_SHORTLIST in (usual, 0):
-            generation = attempt(tame, 1)
-            outcomes.append(generation and generation.details)
-    finally:
-        sampler._LONGEST_SHORTLIST = usual
-    assert outcomes[0] == outcomes[1]
+    with_shortlist = attempt(tame, 1)
+    with mock.patch.object(sampler, "_LONGEST_SHORTLIST", 0):
+        without = attempt(tame, 1)
+    assert getattr(with_shortlist, "details", None) == getattr(without, "details", None)
 
 
 ATOMS = ['"a"', '" owl"', '""', '"🦊"', "[a-z]", "[^ ]", ".", "<[2]>", "!<[28]>", "<[99999]>"]
@@ -151,6 +148,7 @@ GRAMMARS = st.builds("root ::= {}\nleft ::= {}".format, EXPRESSIONS, EXPRESSIONS
 @example('root ::= "a"', {"ignore_eos": True})
 @example('root ::= ""', {"logit_bias": [[0, -3.4e38], [2, -3.4e38]], "temperature": 0.001})
 def test_any_grammar_generates_or_raises(attempt, grammar, request_):
-    if generation := attempt(request_ | {"grammar": grammar}, 3):
+    generation = attempt(request_ | {"grammar": grammar}, 3)
+    if generation:
         assert generation.finish_reason in ("stop", "length")
         assert not request_.get("ignore_eos")

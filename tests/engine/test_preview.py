@@ -8,7 +8,8 @@ from llmprofiles.engine.native import lib
 from llmprofiles.settings.chain import chain_text
 from tests.engine.conftest import CHAT, STORY, resolve
 
-DRAWS, PER_SEED = 20_000, 5
+DRAWS = 20_000
+PER_SEED = 5
 MIXED = {"temperature": 1.4, "repeat_penalty": 1.3, "xtc_probability": 0.4, "xtc_threshold": 0.05}
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from llmprofiles import ConfigError, Resolver
 from llmprofiles.engine import Receipt, Runner, replay
-from tests.engine.conftest import STORY, context_length
+from tests.engine.conftest import STORY, context_length, raises_code
 from tests.library.test_host_fields import HouseConfig
 
 # As the first release wrote it, less the defaults. It must open in every later one.
@@ -65,22 +65,22 @@ def test_a_receipt_of_the_first_version_opens_and_tells_what_has_changed(llmprof
 
 
 @pytest.mark.parametrize(
-    ("content", "complaint"),
+    ("content", "code", "complaint"),
     [
-        ('{"version": 1,', "old.json:1:15: this is not a receipt"),
-        ("[" * 100_000, "not a receipt"),
-        ("[]", "not a receipt"),
-        ({"version": 2}, "upgrade llmprofiles"),
-        ({"tokens": ["a"]}, "damaged at tokens.0"),
-        ({"resolution": {"sampling": {"top_p": 7}, "runtime": {}}}, "old.json: top_p"),
-        ({}, "give the model's place with --model"),
+        ('{"version": 1,', "not_a_receipt", "old.json:1:15: this is not a receipt"),
+        ("[" * 100_000, "not_a_receipt", "not a receipt"),
+        ("[]", "not_a_receipt", "not a receipt"),
+        ({"version": 2}, "newer_version", "upgrade llmprofiles"),
+        ({"tokens": ["a"]}, "damaged_receipt", "damaged at tokens.0"),
+        ({"resolution": {"sampling": {"top_p": 7}, "runtime": {}}}, "invalid", "old.json: top_p"),
+        ({}, "model_not_found", "give the model's place with --model"),
     ],
     ids=lambda value: str(value)[:20],
 )
-def test_a_receipt_that_cannot_be_replayed_exits_2(llmprof, write, content, complaint):
+def test_a_receipt_that_cannot_be_replayed_exits_2(llmprof, write, content, code, complaint):
     write("old.json", content if isinstance(content, str) else json.dumps(VERSION_1 | content))
     result = llmprof("replay", "old.json")
-    assert result.exit_code == 2
+    assert (result.exit_code, result.codes) == (2, [code])
     assert complaint in result.stderr
 
 
@@ -100,7 +100,7 @@ def test_a_host_writes_and_replays_a_receipt_from_python(model, folder, llmprof)
     messages = [{"role": "system", "content": "Rhyme."}, {"role": "user", "content": "Hi"}]
     with Runner(resolver.runtime) as runner:
         generation = runner.generate(messages, resolver.resolve({"top_a": 0.5}))
-        with pytest.raises(ConfigError, match="unfinished"):
+        with raises_code(ConfigError, "generation_unfinished"):
             runner.receipt(generation)
         runner.receipt(generation.wait()).save("r.json")
     assert [notice.field for notice in generation.notices] == ["top_a"]

@@ -1,13 +1,16 @@
-"""The test model, steered into each way of thinking."""
+"""The splitter on plain bytes, and the test model steered into each way of thinking."""
 
 import json
+from itertools import pairwise
 
 import pytest
 
 from llmprofiles.engine import Receipt, replay
 from llmprofiles.engine.sampler import Sampler
+from llmprofiles.engine.thinking import SplitBytes, ThoughtSplitter
+from llmprofiles.parsing.chat_template import THOUGHT_FORMATS
 from llmprofiles.settings.thinking import CUT_SHORT
-from tests.engine.conftest import CHAT, load, resolve
+from tests.engine.conftest import CHAT, codes, load, resolve
 from tests.engine.thinking_templates import ALWAYS, CHANNELS, CHOOSES, MAY, OPENS, THOUGHT_CHANNEL
 
 ANALYSIS = "<|channel|>analysis<|message|>"
@@ -16,12 +19,54 @@ END = "<|im_end|>"
 OWLS = {"logit_bias": {" owl": 100}, "chat_template": OPENS}
 SEVEN = {"json_schema": {"const": 7}}
 OWL_FLAGS = ("--chat-template", OPENS, "--logit-bias", '{" owl": 100}', "--reasoning-budget", 2)
+NEXT = "<|end|><|start|>assistant"
+FINAL = "<|channel|>final<|message|>"
+REPLIES = [
+    ("think", "start", "<think>\né < b\n\n</th\n</think>\n\nSo 🦊\n", "é < b\n\n</th", "So 🦊\n"),
+    ("think", "start", "\n<think></think>\nSo", "", "So"),
+    ("think", "thought", "Hm.</think>So", "Hm.", "So"),
+    ("think", "thought", "a</think>\n<think>b</think>So", "a\nb", "So"),
+    ("think", "thought", "Hm </thi", "Hm </thi", ""),
+    ("think", "after_thought", "\n\nSo", "", "So"),
+    ("think", "start", "<thead> <think>a</think>", "", "<thead> <think>a</think>"),
+    ("think", "start", "<th", "", "<th"),
+    ("minimax", "start", "</mm:think>So", "", "So"),
+    ("gemma", "start", "<|channel>thought\nHm.\n<channel|>So", "Hm.", "So"),
+    ("harmony", "start", f"{ANALYSIS}Hm.{NEXT}{FINAL}So <", "Hm.", "So <"),
+    ("harmony", "start", "<|channel|>final <|constrain|>json<|message|>{}", "", "{}"),
+    ("harmony", "start", f"{FINAL}A{NEXT}{ANALYSIS}Hm.{NEXT}{FINAL}B", "Hm.", "AB"),
+    *(
+        (name, "start", f"{marks.opening}Hm.{marks.to_answer}So", "Hm.", "So")
+        for name, marks in THOUGHT_FORMATS.items()
+    ),
+]
+
+
+@pytest.mark.parametrize(("name", "phase", "reply", "thought", "answer"), REPLIES)
+def test_a_reply_splits_alike_wherever_its_chunks_end(name, phase, reply, thought, answer):
+    data = reply.encode()
+    places = range(len(data) + 1)
+    single_cuts = [[place] for place in places]
+    even_cuts = [places[::size] for size in range(1, 8)]
+    for cuts in single_cuts + even_cuts:
+        splitter = ThoughtSplitter(THOUGHT_FORMATS[name], phase)
+        splits = [splitter.feed(data[start:end]) for start, end in pairwise([0, *cuts, None])]
+        splits.append(splitter.finish(is_whole=True))
+        assert b"".join(split.thought for split in splits).decode() == thought, cuts
+        assert b"".join(split.answer for split in splits).decode() == answer, cuts
+
+
+def test_half_a_mark_is_no_answer_when_the_reply_is_cut_short():
+    splitter = ThoughtSplitter(THOUGHT_FORMATS["harmony"], "thought")
+    assert splitter.feed(b"Hm.<|end|><|start|>assi") == SplitBytes(thought=b"Hm.")
+    assert splitter.finish(is_whole=False) == SplitBytes()
 
 
 @pytest.fixture
 def scripted(runner, monkeypatch):
     """Generate with a model that wants to write `parts`, and then to end."""
-    wanted, real_pick = [], Sampler.pick
+    wanted = []
+    real_pick = Sampler.pick
 
     def pick(sampler, logits):
         if not sampler.thinking.forced:
@@ -85,7 +130,7 @@ def test_an_end_inside_the_thought_still_meets_the_schema(scripted, template, op
 def test_an_end_inside_the_thought_is_a_notice_without_a_schema(scripted):
     result = scripted(OPENS, "Hm.")
     assert parts(result) == ("Hm.", "")
-    assert [notice.field for notice in result.notices] == ["reasoning"]
+    assert codes(result.notices) == ["ended_in_thinking"]
 
 
 @pytest.mark.parametrize("wanted", ["Eight", "<b>", "\n\n\n" + " \n" * 90])

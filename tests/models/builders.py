@@ -41,7 +41,9 @@ def write_gguf(path, metadata=None, *, architecture="llama", weights=64):
 
 
 def random_weights(config=CONFIG):
-    width, inner, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
+    width = config["hidden_size"]
+    inner = config["intermediate_size"]
+    vocab = config["vocab_size"]
     keys = width * config["num_key_value_heads"] // config["num_attention_heads"]
     block = {
         "input_layernorm": (width,),
@@ -68,7 +70,8 @@ def random_weights(config=CONFIG):
 
 
 def safetensors(weights, dtype="BF16"):
-    index, data = {"__metadata__": {"format": "pt"}}, b""
+    index = {"__metadata__": {"format": "pt"}}
+    data = b""
     for name, values in weights.items():
         stored = {"BF16": values.view("<u2")[..., 1::2], "F16": values.astype("<f2")}
         raw = stored.get(dtype, values).tobytes()

@@ -28,7 +28,8 @@ class Hub(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub = self.server
+        path = unquote(urlsplit(self.path).path)
         hub.requests.append((self.command, path, self.headers["Authorization"]))
         route = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(tree|resolve)/\w+/?(.*)", path)
         if path in hub.pages or not route:
@@ -58,9 +59,10 @@ class _Handler(BaseHTTPRequestHandler):
         else:
             etag = hashlib.sha1(files[name]).hexdigest()
             headers = {"ETag": etag, "X-Repo-Commit": "c" * 40}
-            if found := re.match(r"bytes=(\d+)-", self.headers["Range"] or ""):
-                self.server.resumed_at = int(found[1])
-                self._reply(206, files[name][int(found[1]) :], headers)
+            byte_range = re.match(r"bytes=(\d+)-", self.headers["Range"] or "")
+            if byte_range:
+                self.server.resumed_at = int(byte_range[1])
+                self._reply(206, files[name][self.server.resumed_at :], headers)
             else:
                 self._reply(200, files[name], headers, cut=name in self.server.cut_short)
 

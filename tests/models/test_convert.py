@@ -3,7 +3,7 @@ import llama_cpp
 import numpy as np
 import pytest
 
-from llmprofiles.models.checkpoint import Unconvertible
+from llmprofiles.models.checkpoint import UnconvertibleError
 from llmprofiles.models.convert import check_convertible, convert
 from llmprofiles.parsing.gguf import check_model
 from tests.models.builders import CONFIG, random_weights, safetensors, tokenizer, write_checkpoint
@@ -29,10 +29,12 @@ def load(path):
 
 def reference_logits(weights, config):
     """Llama's forward pass as transformers defines it, on the checkpoint's own layout."""
-    heads, count = config["num_attention_heads"], len(TOKENS)
+    heads = config["num_attention_heads"]
+    count = len(TOKENS)
     size = config["hidden_size"] // heads
     angles = np.outer(range(count), config["rope_theta"] ** (-np.arange(0, size, 2) / size))
-    cos, sin = np.tile(np.cos(angles), 2), np.tile(np.sin(angles), 2)
+    cos = np.tile(np.cos(angles), 2)
+    sin = np.tile(np.sin(angles), 2)
 
     def norm(x, name):
         scale = np.sqrt((x * x).mean(-1, keepdims=True) + config["rms_norm_eps"])
@@ -56,7 +58,8 @@ def reference_logits(weights, config):
         mixed = (scores / scores.sum(-1, keepdims=True) @ v).transpose(1, 0, 2).reshape(count, -1)
         x = x + project(mixed, f"{layer}.self_attn.o_proj")
         h = norm(x, f"{layer}.post_attention_layernorm")
-        gate, up = project(h, f"{layer}.mlp.gate_proj"), project(h, f"{layer}.mlp.up_proj")
+        gate = project(h, f"{layer}.mlp.gate_proj")
+        up = project(h, f"{layer}.mlp.up_proj")
         x = x + project(gate / (1 + np.exp(-gate)) * up, f"{layer}.mlp.down_proj")
     head = "model.embed_tokens" if config["tie_word_embeddings"] else "lm_head"
     return project(norm(x, "model.norm"), head)
@@ -91,8 +94,8 @@ def test_the_tokenizer_and_template_carry_over(converted):
 
 def test_q8_0_keeps_norms_exact_and_rows_that_fill_no_block_at_16_bits(converted):
     types = {t.name: t.tensor_type.name for t in gguf.GGUFReader(converted(quant="Q8_0")).tensors}
-    found = [types[f"blk.0.{name}.weight"] for name in ("attn_q", "attn_norm", "ffn_down")]
-    assert found == ["Q8_0", "F32", "F16"]
+    stored = [types[f"blk.0.{name}.weight"] for name in ("attn_q", "attn_norm", "ffn_down")]
+    assert stored == ["Q8_0", "F32", "F16"]
 
 
 def test_a_sharded_checkpoint_converts_to_the_same_bytes(converted, tmp_path):
@@ -148,7 +151,7 @@ def test_newer_layouts_and_the_makers_sampling_values_carry_over(converted):
 )
 def test_what_would_be_dropped_is_refused_without_the_weights(tmp_path, file, change, named):
     write_checkpoint(tmp_path, {file: change, "model.safetensors": None})
-    with pytest.raises(Unconvertible, match=named):
+    with pytest.raises(UnconvertibleError, match=named):
         check_convertible(tmp_path)
 
 
@@ -164,7 +167,7 @@ def test_what_would_be_dropped_is_refused_without_the_weights(tmp_path, file, ch
     ids=["extra", "shape", "type", "truncated", "html"],
 )
 def test_weights_that_do_not_fit_the_config_are_refused(converted, content, named):
-    with pytest.raises(Unconvertible, match=named):
+    with pytest.raises(UnconvertibleError, match=named):
         converted({"model.safetensors": content})
 
 

@@ -16,6 +16,7 @@ from llmprofiles.models.fetch import fetch_model
 from llmprofiles.models.store import find_model
 from llmprofiles.parsing.gguf import read_header
 from llmprofiles.settings.model_ref import ModelRef
+from tests.engine.conftest import raises_code
 from tests.models.builders import checkpoint, write_gguf
 
 FETCH = "import sys; from llmprofiles.models.fetch import fetch_model as f; print(f(sys.argv[1]))"
@@ -126,12 +127,18 @@ def test_a_fetched_model_needs_no_network_under_any_of_its_names(hub, model, cap
     assert hub.requests == []
 
 
-def test_a_cached_quant_does_not_become_the_default(hub, model):
+def test_a_name_without_a_quant_takes_the_best_cached_one(hub, model):
     hub.repos["acme/tiny"] = {name: model(name) for name in ("t-Q2_K.gguf", "t-Q8_0.gguf")}
-    fetch_model("acme/tiny:Q2_K")
-    assert find_model(ModelRef.of("acme/tiny")) is None
+    assert fetch_model("acme/tiny:Q2_K") == fetch_model("acme/tiny")
     assert fetch_model("acme/tiny:Q8_0") == fetch_model("acme/tiny")
-    assert len(hub.downloads("Q8_0.gguf")) == 1
+    assert len(hub.downloads(".gguf")) == 2
+
+
+def test_a_name_without_a_quant_keeps_the_file_that_it_downloaded(hub, model):
+    hub.repos["acme/tiny"] = {"t-Q8_0.gguf": model()}
+    first = fetch_model("acme/tiny")
+    hub.repos["acme/tiny"]["t-Q4_K_M.gguf"] = model("newer")
+    assert fetch_model("acme/tiny:Q4_K_M") != fetch_model("acme/tiny") == first
 
 
 def test_a_damaged_file_in_the_cache_is_fetched_again(hub, model):
@@ -166,29 +173,49 @@ def test_an_unknown_architecture_is_refused_before_its_weights_are_downloaded(hu
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "message"),
+    ("name", "kind", "code", "message"),
     [
-        ("acme/typo", ConfigError, "neither a file here nor a repo on the hub; check the spelling"),
-        ("acme/gated", ConfigError, "gated repo; accept its terms .* HF_TOKEN"),
-        ("acme/empty", ConfigError, "no GGUF model and no safetensors"),
-        ("acme/odd", ConfigError, "none of the usual quants.*IQ1_S, Q2_K"),
-        ("acme/part", ConfigError, 'lacks the part "t-00002-of-00002.gguf"'),
-        ("acme/raw:Q4_K_M", ConfigError, "cannot be converted to Q4_K_M.*F16, F32, Q8_0"),
-        ("acme/down", EngineError, "the hub answered HTTP 500; check the network"),
-        ("acme/portal", EngineError, "cannot download acme/portal"),
-        ("{url}/missing.gguf", ConfigError, r"was not found \(HTTP 404"),
-        ("{url}/private.gguf", ConfigError, r"was refused \(HTTP 401"),
-        ("{url}/busy.gguf", EngineError, "HTTP 503"),
-        ("{url}/blob/main/a.gguf", ConfigError, "is an HTML page.*replace /blob/ with /resolve/"),
-        ("{url}/cut.gguf", EngineError, "the connection closed after"),
-        ("{url}/short.gguf", ConfigError, r"short\.gguf is truncated"),
-        ("{url}/vision.gguf", ConfigError, r"vision projector \(mmproj\)"),
-        ("{url}/renamed.gguf", ConfigError, "one part of a split model"),
-        ("{url}x/a.gguf", ConfigError, "not a URL that can be downloaded"),
-        ("file:///a.gguf", ConfigError, "not a URL that can be downloaded"),
+        (
+            "acme/typo",
+            ConfigError,
+            "model_not_found",
+            "neither a file here nor a repo on the hub; check the spelling",
+        ),
+        ("acme/gated", ConfigError, "gated_repo", "gated repo; accept its terms .* HF_TOKEN"),
+        ("acme/empty", ConfigError, "repo_has_no_model", "no GGUF model and no safetensors"),
+        ("acme/odd", ConfigError, "quant_needed", "none of the usual quants.*IQ1_S, Q2_K"),
+        ("acme/part", ConfigError, "missing_part", 'lacks the part "t-00002-of-00002.gguf"'),
+        (
+            "acme/raw:Q4_K_M",
+            ConfigError,
+            "no_such_quant",
+            "cannot be converted to Q4_K_M.*F16, F32, Q8_0",
+        ),
+        (
+            "acme/down",
+            EngineError,
+            "download_failed",
+            "the hub answered HTTP 500; check the network",
+        ),
+        ("acme/portal", EngineError, "download_failed", "cannot download acme/portal"),
+        ("{url}/missing.gguf", ConfigError, "model_not_found", r"was not found \(HTTP 404"),
+        ("{url}/private.gguf", ConfigError, "download_refused", r"was refused \(HTTP 401"),
+        ("{url}/busy.gguf", EngineError, "download_failed", "HTTP 503"),
+        (
+            "{url}/blob/main/a.gguf",
+            ConfigError,
+            "not_gguf",
+            "is an HTML page.*replace /blob/ with /resolve/",
+        ),
+        ("{url}/cut.gguf", EngineError, "download_failed", "the connection closed after"),
+        ("{url}/short.gguf", ConfigError, "model_truncated", r"short\.gguf is truncated"),
+        ("{url}/vision.gguf", ConfigError, "not_a_language_model", r"vision projector \(mmproj\)"),
+        ("{url}/renamed.gguf", ConfigError, "missing_part", "one part of a split model"),
+        ("{url}x/a.gguf", ConfigError, "bad_url", "not a URL that can be downloaded"),
+        ("file:///a.gguf", ConfigError, "bad_url", "not a URL that can be downloaded"),
     ],
 )
-def test_a_failure_names_its_cause_and_stores_nothing(hub, cache, model, name, kind, message):
+def test_a_failure_names_its_cause_and_stores_nothing(hub, cache, model, name, kind, code, message):
     hub.gated = {"acme/gated"}
     hub.repos = {
         "acme/gated": {"tiny.gguf": model()},
@@ -209,8 +236,9 @@ def test_a_failure_names_its_cause_and_stores_nothing(hub, cache, model, name, k
         "/vision.gguf": model(architecture="clip"),
         "/renamed.gguf": model(metadata={"split.count": 3}),
     }
-    with pytest.raises(kind, match=message):
+    with raises_code(kind, code) as caught:
         fetch_model(name.format(url=hub.url))
+    caught.match(message)
     assert stored(cache) == []
 
 
@@ -222,14 +250,16 @@ def test_a_dead_network_is_not_taken_for_a_wrong_name(hub, dead_socket, monkeypa
     url = f"http://127.0.0.1:{dead_socket.getsockname()[1]}"
     monkeypatch.setattr(constants, "ENDPOINT", url)
     for name in ("acme/tiny", f"{url}/a.gguf"):
-        with pytest.raises(EngineError, match=f"{cause}.*check the network"):
+        with raises_code(EngineError, "download_failed") as caught:
             fetch_model(name)
+        caught.match(f"{cause}.*check the network")
 
 
 def test_offline_mode_is_named_as_the_cause(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(EngineError, match="HF_HUB_OFFLINE is set"):
+    with raises_code(EngineError, "hub_offline") as caught:
         fetch_model("acme/tiny")
+    caught.match("HF_HUB_OFFLINE is set")
 
 
 def test_a_url_as_a_browser_shows_it_is_fetched_once(hub, model):
@@ -296,7 +326,8 @@ def test_two_processes_at_once_convert_once(hub):
 
 
 def test_a_killed_download_is_never_used_and_is_swept_away(hub, cache, model):
-    hub.pages["/a.gguf"], url = model(), f"{hub.url}/a.gguf"
+    hub.pages["/a.gguf"] = model()
+    url = f"{hub.url}/a.gguf"
     hub.may_finish.clear()
     process = start(url)
     wait_until(lambda: stored(cache))
@@ -320,7 +351,8 @@ def test_a_gguf_is_shared_with_other_programs_in_both_directions(hub, cache, mod
 
 
 def test_a_download_that_breaks_off_goes_on_where_it_was(hub, model):
-    hub.repos["acme/tiny"] = {"tiny.gguf": (content := model(weights=6_000_000))}
+    content = model(weights=6_000_000)
+    hub.repos["acme/tiny"] = {"tiny.gguf": content}
     hub.cut_short = {"tiny.gguf"}
     assert fetch_model("acme/tiny").read_bytes() == content
     assert hub.resumed_at > 0

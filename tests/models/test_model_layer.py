@@ -40,6 +40,7 @@ def gguf_with(folder):
     return make
 
 
+@pytest.mark.peer
 def test_every_key_sets_its_field_as_llama_server_does(folder, resolved, monkeypatch):
     def add_every_key(writer, generation):
         adders = {str: writer.add_string, int: writer.add_int32, float: writer.add_float32}
@@ -147,7 +148,7 @@ def test_a_cached_model_is_at_hand_unless_it_is_damaged(hub):
     assert (result.config.temperature, list(result.notices)) == (0.3, [])
     path.write_bytes(b"GGUF")
     (notice,) = Resolver.load(env={}, cli={"model": "acme/tiny"}).resolve().notices
-    assert "not downloaded yet" in notice.message
+    assert notice.code == "model_not_at_hand"
 
 
 def test_the_run_that_downloads_a_model_already_uses_its_values(hub, llmprof):

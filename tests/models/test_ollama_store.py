@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.conftest import ollama_server
 from tests.server.conftest import MODELFILE
 
 
+@pytest.mark.peer
 def test_a_name_finds_ollamas_copy_and_its_parameters(
     model, folder, llmprof, resolved, monkeypatch
 ):
@@ -16,10 +19,10 @@ def test_a_name_finds_ollamas_copy_and_its_parameters(
             run("cp", "smol:135m", name)
     monkeypatch.setenv("OLLAMA_MODELS", str(folder / "models"))
     for name in ("SMOL:135m", "smol", "me/smol:x", "hf.co/acme/Smol-GGUF:Q8_0"):
-        found = resolved("-m", name)
-        assert (found["sampling"]["top_k"], found["sampling"]["stop"]) == (20, ["STOPME"])
-        assert (found["provenance"]["top_k"]["source"], found["runtime"]["n_ctx"]) == (name, 256)
-        assert (found["runtime"]["system_prompt"], found["notices"]) == ("Rhyme.", [])
+        result = resolved("-m", name)
+        assert (result["sampling"]["top_k"], result["sampling"]["stop"]) == (20, ["STOPME"])
+        assert (result["provenance"]["top_k"]["source"], result["runtime"]["n_ctx"]) == (name, 256)
+        assert (result["runtime"]["system_prompt"], result["notices"]) == ("Rhyme.", [])
     flags = ("--prompt", "Hi", "--grammar", 'root ::= "ok"', "-t", 1)
     assert llmprof("run", "-m", "smol:135m", *flags, "--receipt", "r.json").stdout == "ok\n"
     assert json.loads((folder / "r.json").read_text())["model"]["name"] == "smol:135m"
@@ -44,5 +47,5 @@ def test_a_model_is_not_run_without_its_adapter(model, write, llmprof, monkeypat
     flags = ("--prompt", "Hi", "--grammar", 'root ::= "ok"', "-t", 1)
     assert llmprof("run", "-m", "base", *flags).stdout == "ok\n"
     refused = llmprof("run", "-m", "tuned", *flags)
-    assert (refused.exit_code, refused.stdout) == (2, "")
+    assert (refused.exit_code, refused.stdout, refused.codes) == (2, "", ["needs_adapter"])
     assert "needs the adapter" in refused.stderr

@@ -1,12 +1,11 @@
 import json
 
 import jsonschema
-import psutil
 import pytest
 
 from llmprofiles import ConfigError, EngineError
-from llmprofiles.engine.gbnf_matcher import GbnfMatcher
-from tests.engine.conftest import CHAT, STORY, resolve
+from llmprofiles.engine.constraints.gbnf import GbnfConstraint, GbnfProcess
+from tests.engine.conftest import CHAT, STORY, raises_code, resolve
 
 PERSON = {
     "type": "object",
@@ -22,13 +21,14 @@ PERSON = {
 
 @pytest.fixture
 def masked_sizes(monkeypatch):
-    sizes, real_mask = [], GbnfMatcher.mask
+    sizes = []
+    real_mask = GbnfConstraint.mask
 
     def mask(grammar, candidates):
-        sizes.append(len(candidates.live))
+        sizes.append(len(candidates.remaining))
         return real_mask(grammar, candidates)
 
-    monkeypatch.setattr(GbnfMatcher, "mask", mask)
+    monkeypatch.setattr(GbnfConstraint, "mask", mask)
     return sizes
 
 
@@ -55,7 +55,7 @@ def test_output_under_a_schema_is_valid(generate):
 def test_json_that_is_cut_short_says_so(generate):
     assert generate(CHAT, json_schema=PERSON, n_predict=3).finish_reason == "length"
     result = generate(CHAT, json_schema=PERSON, stop="name")
-    assert (result.finish_reason, result.notices[0].field) == ("length", "stop")
+    assert (result.finish_reason, result.notices[0].code) == ("length", "stop_cut_json")
 
 
 @pytest.mark.parametrize("ban", [{"ignore_eos": True}, {"logit_bias": [[2, False]]}])
@@ -72,21 +72,22 @@ def test_a_grammar_that_only_the_model_can_fault_is_refused_quietly(runner, capf
 
 
 @pytest.mark.parametrize(
-    ("fields", "complaint"),
+    ("fields", "code"),
     [
-        ({"grammar": r'root ::= "a" [^\x00-\U0010FFFF]'}, "dead end after 1 tokens"),
-        ({"grammar": 'root ::= "~"', "logit_bias": {"~": False}}, "ruled out every token"),
+        ({"grammar": r'root ::= "a" [^\x00-\U0010FFFF]'}, "dead_end"),
+        ({"grammar": 'root ::= "~"', "logit_bias": {"~": False}}, "no_token_left"),
     ],
 )
-def test_a_dead_end_is_an_error(generate, fields, complaint):
-    with pytest.raises(EngineError, match=complaint):
+def test_a_dead_end_is_an_error(generate, fields, code):
+    with raises_code(EngineError, code):
         generate(STORY, **fields)
 
 
 def test_a_grammar_that_blows_up_is_ended_and_the_next_one_works(generate):
     doubling = 'root ::= . root "x" | . root "y" | . root "z" | "~"'
-    with pytest.raises(EngineError, match="so ambiguous"):
+    with raises_code(EngineError, "constraint_too_costly") as caught:
         generate(STORY, grammar=doubling)
+    caught.match("so ambiguous")
     assert generate(STORY, grammar='root ::= "ok"').text == "ok"
 
 
@@ -95,28 +96,36 @@ def test_a_generation_outlives_other_grammars_and_the_loss_of_the_process(runner
     next(generation)
     runner.generate(STORY, resolve(grammar='root ::= "other"'))
     next(generation)
-    worker = runner._grammars._child.process
-    psutil.Process(worker.pid).kill()
+    worker = runner._gbnf_process._process
+    worker.kill()
     worker.wait()
     assert generation.wait().text == "1 2 3 4"
 
 
-def test_a_matcher_that_is_killed_from_outside_is_not_blamed_on_the_grammar(runner, monkeypatch):
-    start = runner._grammars._start
+def test_a_worker_that_is_killed_from_outside_is_not_blamed_on_the_grammar(runner, monkeypatch):
+    supervisor = runner._gbnf_process
+    start = supervisor._start
 
     def start_and_kill():
-        child = start()
-        child.process.kill()
-        return child
+        worker = start()
+        worker.kill()
+        return worker
 
     def kill_once():
-        monkeypatch.setattr(runner._grammars, "_start", start)
+        monkeypatch.setattr(supervisor, "_start", start)
         return start_and_kill()
 
     resolution = resolve(grammar="root ::= [0-9]{3}")
-    runner._grammars.close()
-    monkeypatch.setattr(runner._grammars, "_start", start_and_kill)
-    with pytest.raises(EngineError, match="killed from outside"):
+    supervisor.close()
+    monkeypatch.setattr(supervisor, "_start", start_and_kill)
+    with raises_code(EngineError, "worker_ended") as caught:
         runner.generate("x", resolution)
-    monkeypatch.setattr(runner._grammars, "_start", kill_once)
+    caught.match("matches grammars ended twice, with status -9; check whether the system")
+    monkeypatch.setattr(supervisor, "_start", kill_once)
     assert runner.generate("x", resolution).wait().text.isdigit()
+
+
+def test_a_model_that_has_moved_is_not_blamed_on_the_grammar(tmp_path):
+    with raises_code(EngineError, "worker_ended") as caught:
+        GbnfConstraint(GbnfProcess(tmp_path / "gone.gguf"), 'root ::= "a"')
+    caught.match("gone.gguf has not been moved")

@@ -5,7 +5,6 @@ import random
 
 import jsonschema
 import numpy as np
-import psutil
 import pydantic
 import pytest
 from hypothesis import given, settings
@@ -13,7 +12,7 @@ from hypothesis import strategies as st
 
 from llmprofiles import ConfigError
 from llmprofiles.engine import Receipt, replay
-from tests.engine.conftest import CHAT, resolve
+from tests.engine.conftest import CHAT, codes, resolve
 
 END = 2
 CHARACTERS = [*map(chr, range(32, 127)), "\n", "\t", "é"]
@@ -27,7 +26,7 @@ class Matcher:
         self.characters = {token: char for char, token in self.ids.items()}
 
     def start(self, schema):
-        return self.runner.generate("x", resolve(json_schema=schema))._sampler.grammar
+        return self.runner.generate("x", resolve(json_schema=schema))._sampler.constraint
 
     def accepts(self, schema, document):
         grammar = self.start(schema)
@@ -48,7 +47,8 @@ class Matcher:
             assert options == [char for char, token in self.ids.items() if grammar.allows(token)]
             eager = 3 + len(options) / 4
             weights = [eager if char in CLOSERS + "\\" else 1 for char in options]
-            if not (char := dice.choices(options, weights)[0]):
+            char = dice.choices(options, weights)[0]
+            if not char:
                 return document
             grammar.accept(self.ids[char])
             document += char
@@ -65,7 +65,8 @@ def check_sentences(matcher, schema, count):
     notices = list(grammar.notices)
     validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
     dice = random.Random(0)
-    documents = [document for _ in range(count) if (document := matcher.wander(grammar, dice))]
+    attempts = [matcher.wander(grammar, dice) for _ in range(count)]
+    documents = [document for document in attempts if document]
     for document in documents:
         value = json.loads(document)
         assert notices or validator.is_valid(value), document
@@ -210,7 +211,8 @@ BOUND = st.sampled_from([-120, -10, -1.25, -0.5, 0, 0.05, 0.3, 1, 9, 10, 10.5, 9
 
 
 def keywords(inner):
-    name, size = st.sampled_from(["a", "ab", 'q"']), st.integers(0, 3)
+    name = st.sampled_from(["a", "ab", 'q"'])
+    size = st.integers(0, 3)
     kind = st.sampled_from(["object", "array", "string", "number", "integer", "boolean", "null"])
     constant = st.sampled_from([0, 1, 1.0, True, "a", "abcd", None, [], {"a": 1}])
     several = st.lists(inner, min_size=1, max_size=3)
@@ -270,6 +272,7 @@ def test_any_schema_gives_valid_output_or_a_notice_or_allows_nothing(matcher, sc
 def test_only_the_keyword_that_cannot_be_enforced_is_relaxed_and_named(matcher, keyword, schema):
     whole = {"properties": {"w": string(pattern="^w$"), "x": schema, "y": {"maximum": 3}}}
     (notice,) = matcher.start(whole).notices
+    assert notice.code == "keyword_not_enforced"
     assert keyword in notice.message
     assert '"$.x"' in notice.message
     assert matcher.accepts(whole, '{"w": "w", "y": 3}')
@@ -297,8 +300,9 @@ def test_dependencies_may_mix_schemas_and_lists(matcher):
 )
 def test_a_ref_that_only_leads_back_to_itself_is_relaxed(matcher, schema, document):
     grammar = matcher.start(schema)
-    assert ["cannot enforce $ref" in notice.message for notice in grammar.notices] == [True]
-    assert [notice.code for notice in grammar.check_reply(document)] == ["reply_unchecked"]
+    assert codes(grammar.notices) == ["keyword_not_enforced"]
+    assert "$ref" in grammar.notices[0].message
+    assert codes(grammar.check_reply(document)) == ["reply_unchecked"]
     assert matcher.accepts(schema, document)
 
 
@@ -329,13 +333,12 @@ def test_a_reply_that_breaks_a_relaxed_keyword_is_told(runner):
     ids=lambda command: command[0],
 )
 def test_each_command_tells_of_a_reply_that_breaks_its_schema(engine_command, command):
-    given = {"input": "Hi\n"} if command == ["chat"] else {}
-    prompt = [] if given else ["--prompt", "Hi"]
+    if command != ["chat"]:
+        command = [*command, "--prompt", "Hi"]
     schema = '{"const": 7, "not": {"const": 7}}'
-    result = engine_command(*command, *prompt, "--json-schema", schema, **given)
+    result = engine_command(*command, "--json-schema", schema, input="Hi\n")
     assert result.exit_code == 0
-    assert "cannot enforce not" in result.stderr
-    assert "the reply breaks not" in result.stderr
+    assert {"keyword_not_enforced", "reply_breaks_schema"} <= set(result.codes)
 
 
 def test_a_check_that_would_never_end_is_given_up_and_the_next_one_works(matcher):
@@ -347,16 +350,16 @@ def test_a_check_that_would_never_end_is_given_up_and_the_next_one_works(matcher
 
 def test_a_worker_that_is_killed_from_outside_is_not_blamed_on_the_schema(matcher, runner):
     grammar = matcher.start({"const": "killed"})
-    psutil.Process(runner._schemas.process._child.process.pid).kill()
+    runner._schema_compiler.process._worker._process.kill()
     assert grammar.check_reply('"killed"') == []
 
 
 def test_replay_names_the_matcher_to_a_receipt_from_before_it(runner, generate):
     stored = runner.receipt(generate(CHAT, json_schema={"const": 7}, n_threads=1)).model_dump()
     assert stored["engine"].pop("schema_matcher").startswith("llguidance 1.")
-    found = replay(Receipt.model_validate(stored | {"tokens": runner.tokenize("7 ")}))
-    assert found.difference
-    assert any("0.1.0, and is now llguidance" in change for change in found.changes)
+    replayed = replay(Receipt.model_validate(stored | {"tokens": runner.tokenize("7 ")}))
+    assert replayed.difference
+    assert any("0.1.0, and is now llguidance" in change for change in replayed.changes)
 
 
 def chained(length, link):

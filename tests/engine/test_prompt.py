@@ -1,9 +1,12 @@
-"""What the settings for thinking do to a chat's prompt, and what is said when they cannot."""
+"""How a prompt becomes tokens, and what the settings for thinking do to a chat's."""
+
+from unittest.mock import ANY
 
 import pytest
 
 from llmprofiles import ConfigError, Resolver
 from tests.engine import thinking_templates as templates
+from tests.engine.conftest import LONG, STORY, raises_code, resolve
 from tests.engine.thinking_templates import (
     ALWAYS,
     CHANNELS,
@@ -21,12 +24,46 @@ FINAL = "<|channel|>final<|message|>"
 LOCKED = {"locked": True}
 
 
+def test_text_ids_and_a_mix_of_both_are_the_same_prompt(runner):
+    ids = runner.tokenize(STORY)
+    for prompt in (STORY, ids, [*ids[:2], runner.detokenize(ids[2:])]):
+        assert runner.generate(prompt, resolve()).prompt_tokens == tuple(ids)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "complaint"),
+    [
+        ("", "empty"),
+        ([], "empty"),
+        ([{"role": "user", "content": " "}], "empty"),
+        (LONG * 2, "801 tokens, which leaves no room in a context of 512"),
+        ("word " * 1_000_000, "5,000,000 characters"),
+        ([1, 49152], "no token 49152"),
+        ([-1], "no token -1"),
+        ([2**70], "no token"),
+        ([1, 2.5], r"prompt\[1\] is 2.5"),
+        ([True], r"prompt\[0\] is true"),
+        (None, "the prompt is null"),
+        ({"role": "user"}, "give text, token ids or messages"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_a_bad_prompt_is_refused_before_the_first_chunk(runner, prompt, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        runner.generate(prompt, resolve())
+
+
+def test_nul_and_lone_surrogates_in_a_prompt_do_no_harm(runner):
+    tokens = runner.generate("a\0b\ud800c", resolve()).prompt_tokens
+    assert runner.detokenize(tokens).endswith("b?c")
+
+
 @pytest.fixture
 def prepare(runner):
     def prepare(template, messages=(HI,), request=None, limits=None, **fields):
         resolver = Resolver.load(env={}, cli={"chat_template": template} | fields, limits=limits)
         with runner.generate(messages, resolver.resolve(request)) as generation:
-            notices = [(notice.kind, notice.field) for notice in generation.notices]
+            notices = [(notice.kind, notice.field, notice.code) for notice in generation.notices]
             return runner.detokenize(generation.prompt_tokens), notices
 
     return prepare
@@ -57,41 +94,46 @@ def test_the_switch_reaches_the_template(prepare, template, thinking, off):
 )
 def test_off_skips_the_thought_of_a_template_with_no_switch(prepare, template, start):
     prompt, notices = prepare(template, reasoning="off", limits={"reasoning": LOCKED})
-    assert (start_of_reply(prompt), notices) == (start, [("adjusted", "reasoning")])
+    assert (start_of_reply(prompt), notices) == (
+        start,
+        [("adjusted", "reasoning", "thought_closed")],
+    )
 
 
 def test_a_limit_on_thinking_opens_the_thought_that_a_model_might_skip(prepare):
     assert start_of_reply(prepare(MAY, reasoning="on")[0]) == ""
     prompt, notices = prepare(MAY, reasoning="on", limits={"reasoning": LOCKED})
-    assert (start_of_reply(prompt), notices) == ("<think>", [("adjusted", "reasoning")])
+    assert start_of_reply(prompt) == "<think>"
+    assert notices == [("adjusted", "reasoning", "thought_opened")]
 
 
 @pytest.mark.parametrize(
-    ("template", "field", "value"),
+    ("template", "field", "value", "code"),
     [
-        ("chatml", "reasoning", "on"),
-        (UNKNOWN_MARKS, "reasoning", "off"),
-        (UNKNOWN_MARKS, "reasoning_budget", 6),
-        (OPENS, "reasoning_effort", "low"),
+        ("chatml", "reasoning", "on", "no_thinking_switch"),
+        (UNKNOWN_MARKS, "reasoning", "off", "no_thinking_switch"),
+        (UNKNOWN_MARKS, "reasoning_budget", 6, "unknown_thought_marks"),
+        (OPENS, "reasoning_effort", "low", "not_read_by_template"),
     ],
     ids=range(4),
 )
 def test_a_setting_that_cannot_act_is_a_notice_and_under_a_limit_an_error(
-    prepare, template, field, value
+    prepare, template, field, value, code
 ):
-    assert prepare(template, **{field: value})[1] == [("no_effect", field)]
-    with pytest.raises(ConfigError, match=f"the limit on {field} cannot hold"):
+    assert prepare(template, **{field: value})[1] == [("no_effect", field, code)]
+    with raises_code(ConfigError, "limit_cannot_hold") as caught:
         prepare(template, limits={field: LOCKED}, **{field: value})
+    assert caught.value.problems[0].field == field
 
 
 def test_a_model_that_never_thinks_keeps_every_limit_on_thinking(prepare):
     assert prepare("chatml", reasoning="off", limits={"reasoning": LOCKED})[1] == []
     notices = prepare("chatml", limits={"reasoning_budget": {"max": 6}})[1]
-    assert notices == [("no_effect", "reasoning_budget")]
+    assert notices == [("no_effect", "reasoning_budget", "no_thinking")]
 
 
 def test_thinking_that_cannot_be_told_from_the_answer_is_a_notice(prepare):
-    assert prepare(UNKNOWN_MARKS)[1] == [("info", "reasoning")]
+    assert prepare(UNKNOWN_MARKS)[1] == [("info", "reasoning", "unknown_thought_marks")]
 
 
 @pytest.mark.parametrize("effort", ["medium", "high"])
@@ -103,7 +145,10 @@ def test_an_effort_that_is_read_needs_no_notice_even_if_it_is_the_default(prepar
 def test_a_raw_prompt_is_told_that_it_has_no_thinking(prepare):
     request = {"reasoning_budget": 3, "chat_template_kwargs": {"tone": "dry"}}
     notices = prepare(OPENS, "<think>", request)[1]
-    assert notices == [("no_effect", "reasoning_budget"), ("no_effect", "chat_template_kwargs")]
+    assert notices == [
+        ("no_effect", "reasoning_budget", ANY),
+        ("no_effect", "chat_template_kwargs", "only_in_chats"),
+    ]
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
@@ -147,10 +192,11 @@ def test_a_requests_variables_reach_the_template_but_replace_none_of_the_engines
         template + "{{ range(1) | list }}", request={"chat_template_kwargs": arguments}
     )
     assert prompt == "dry Hi True <|im_end|>[0]"
-    assert notices == [("no_effect", "chat_template_kwargs")] * 6
+    expected_codes = ["variable_set_by_engine"] * len(own) + ["not_read_by_template"]
+    assert notices == [("no_effect", "chat_template_kwargs", code) for code in expected_codes]
 
 
 def test_a_system_message_that_the_template_refuses_joins_the_first_turn(prepare):
     prompt, notices = prepare(NO_SYSTEM, system_prompt="Be brief")
     assert prompt.startswith("<|im_start|>user\nBe brief\n\nHi<|im_end|>")
-    assert notices == [("adjusted", "messages")]
+    assert notices == [("adjusted", "messages", "system_message_merged")]

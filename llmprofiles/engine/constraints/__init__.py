@@ -1,0 +1,1 @@
+"""What holds a reply to a shape: GBNF grammars and JSON Schemas."""

@@ -230,7 +230,7 @@ def _file_of(origin: Origin) -> str:
 # Checks at load
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _PlacedLimit:
     """It holds a limit, with the conditions of the blocks that it stands in."""
 
@@ -238,7 +238,7 @@ class _PlacedLimit:
     when: tuple[Condition, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _LimitCombination:
     """These limits may apply together, and any of `untried` may join them."""
 

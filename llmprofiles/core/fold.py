@@ -17,7 +17,7 @@ History = dict[str, tuple[Setting, ...]]
 """It holds every value that each field was given, from the winner down to the default."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Fold:
     """A fold is the result of merging the operator's layers."""
 

@@ -39,7 +39,7 @@ class Guard:
     """It tells whether a request's config takes this way."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Voiding:
     """A request's value of `field` would void these limits."""
 

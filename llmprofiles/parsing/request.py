@@ -62,7 +62,7 @@ def check_shape(body: object) -> None:
         raise ConfigError(Problem(message=message, code="too_large"))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _NumberKey:
     """It holds what is needed to read one key whose value is a number."""
 

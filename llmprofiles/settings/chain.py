@@ -260,7 +260,7 @@ class Effect(NamedTuple):
     """It says what keeps the field from acting, unless the field's own value turns it off."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Obstacle:
     """An obstacle keeps a field from acting."""
 

@@ -30,7 +30,7 @@ from llmprofiles.sources.search import Search, is_path, is_url, split_address
 _PLACE_KEYS = ("path", "cache")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _Variable:
     """This is one variable that has our prefix."""
 

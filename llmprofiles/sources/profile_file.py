@@ -6,9 +6,10 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.base.origin import Origin
@@ -43,7 +44,8 @@ _FREE_TEXT = (*_DECODED_IN_FLAGS, "system_prompt", "penalty_prompt", "chat_templ
 _BLOCK_EXAMPLE = 'write "- if: {reasoning: off}" and under it "then: {temperature: 0.7}"'
 
 
-class Profile(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Profile:
     """A profile holds what one file says, before its `extends` is followed."""
 
     layer: Layer

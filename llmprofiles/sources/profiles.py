@@ -107,7 +107,7 @@ def locate_profile(
 # Following `extends`
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class _LoadedProfile:
     """It holds the layers that one reference gives, and the notices about that reference."""
 

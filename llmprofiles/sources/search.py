@@ -3,8 +3,8 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from llmprofiles.base.errors import ConfigError, Problem, did_you_mean, quote
 from llmprofiles.base.files import bundled
@@ -20,7 +20,8 @@ _LONGEST_PATH = 4096
 _FORMAT_PREFIX = re.compile(r"(?P<format>[A-Za-z][\w-]++):(?P<rest>.+)", re.DOTALL)
 
 
-class Address(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Address:
     """An address holds the parts of `FORMAT:NAME#section`."""
 
     name: str

@@ -1,0 +1,102 @@
+"""llama-server's own `/completion`. Its requests are those of OpenAI's text route."""
+
+import math
+from collections.abc import Sequence
+
+from llmprofiles.core.props import generation_settings
+from llmprofiles.protocols.api import ReplyWriter, notices_member, of_kind, sse_event
+from llmprofiles.protocols.messages import Delta, End, Json, ReplyPart, Usage
+from llmprofiles.protocols.openai import TextCompletions
+from llmprofiles.settings.schema_parts import TEXT, record, ref
+
+COUNTED_FIELDS = ("index", "stop", "tokens_evaluated", "tokens_predicted")
+"""A reply needs these members for its tokens to be counted, whatever `response_fields` picks."""
+
+
+class _NativeWriter(ReplyWriter):
+    _tokens_predicted = 0
+
+    def whole(self, deltas: list[Delta], end: End) -> Json:
+        return self._content(deltas) | self._ending(end)
+
+    def delta(self, delta: Delta) -> bytes:
+        return sse_event(self._content([delta]) | {"stop": False})
+
+    def closing(self, end: End) -> bytes:
+        return sse_event(self._content(()) | self._ending(end) | notices_member(end.notices))
+
+    def _content(self, deltas: Sequence[Delta]) -> Json:
+        tokens = [token for delta in deltas for token in delta.token_ids]
+        self._tokens_predicted += len(tokens)
+        content = {
+            "index": 0,
+            "content": "".join(delta.text for delta in deltas),
+            "tokens": tokens,
+            "id_slot": 0,
+            "tokens_predicted": self._tokens_predicted,
+            "tokens_evaluated": self.context.prompt_tokens,
+        }
+        entries = [entry for delta in deltas for entry in delta.logprobs]
+        if self.context.config.post_sampling_probs:
+            entries = [_as_probabilities(entry) for entry in entries]
+        if entries:
+            content["completion_probabilities"] = entries
+        return content
+
+    def _ending(self, end: End) -> Json:
+        settings = dict(self.context.config)
+        if end.seed is not None:
+            settings["seed"] = end.seed
+        return {
+            "stop": True,
+            "model": self.context.model,
+            "generation_settings": generation_settings(settings),
+            "prompt": self.context.request.content.get("prompt"),
+            "truncated": end.truncated,
+            "stop_type": _stop_type(end),
+            "stopping_word": end.stop_word or "",
+            "tokens_cached": end.usage.cached_tokens,
+            "timings": end.timings,
+        }
+
+
+def _stop_type(end: End) -> str:
+    if end.stop_word:
+        return "word"
+    return "limit" if end.finish_reason == "length" else "eos"
+
+
+def _as_probabilities(entry: Json) -> Json:
+    converted = {key: entry[key] for key in ("id", "token", "bytes")}
+    converted["prob"] = math.exp(entry["logprob"])
+    if "top_logprobs" in entry:
+        converted["top_probs"] = [_as_probabilities(top) for top in entry["top_logprobs"]]
+    return converted
+
+
+class NativeCompletion(TextCompletions):
+    title = "llama-server's completion"
+    paths = ("/completion", "/completions")
+    form = "native"
+    writer = _NativeWriter
+    summary = "Continue a text, as llama.cpp."
+    schema_names = ("TextRequest", "NativeCompletion")
+    # With several prompts or replies, the reply is a list.
+    reply_schema = record({}, {"content": TEXT, "notices": ref("Notices")}) | {
+        "type": ["object", "array"]
+    }
+
+    def read_reply(self, document: Json) -> ReplyPart:
+        delta = Delta(
+            text=of_kind(document.get("content"), str), choice=of_kind(document.get("index"), int)
+        )
+        part = ReplyPart(deltas=[delta], is_last=document.get("stop") is True)
+        if "tokens_predicted" in document:
+            part.usage = Usage(
+                prompt_tokens=of_kind(document.get("tokens_evaluated"), int),
+                completion_tokens=of_kind(document["tokens_predicted"], int),
+            )
+        return part
+
+
+COMPLETION = NativeCompletion()

@@ -1,0 +1,524 @@
+"""OpenAI's Responses API, without its stored conversations."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import (
+    NO_FILES,
+    NO_STATE,
+    NO_SUCH_FEATURE,
+    NOT_HOSTED,
+    HTTPError,
+    ParsedRequest,
+    ReplyContext,
+    WireApi,
+    named_event,
+    new_id,
+    notices_member,
+    objects,
+    of_kind,
+    offer_tools,
+    openai_error,
+    optional,
+    read_function,
+    request_schema,
+    required,
+    unsupported,
+    wrong,
+)
+from llmprofiles.protocols.content_blocks import BlockWriter, ContentBlock, blocks_of
+from llmprofiles.protocols.messages import (
+    Conversation,
+    Delta,
+    End,
+    Image,
+    Json,
+    Message,
+    Part,
+    Prompt,
+    ReplyPart,
+    ToolCall,
+    ToolCallDelta,
+    Usage,
+)
+from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.schema_parts import COUNT, NAME, TEXT, array, record, ref
+
+_LOGPROBS = "message.output_text.logprobs"
+"""With this in `include`, a reply has its log-probabilities."""
+
+_REFUSED = {
+    "previous_response_id": NO_STATE,
+    "conversation": NO_STATE,
+    "background": NO_STATE,
+    "prompt": NO_STATE,
+    "moderation": NO_SUCH_FEATURE,
+}
+_IGNORED = {
+    "store": "this server stores no replies",
+    "messages": "this API takes them as input",
+    "access_programs": NO_SUCH_FEATURE,
+    "background_options": NO_SUCH_FEATURE,
+    "context_management": NO_SUCH_FEATURE,
+    "image": NO_SUCH_FEATURE,
+    "max_tool_calls": NO_SUCH_FEATURE,
+    "storage_routing": NO_SUCH_FEATURE,
+}
+_ROLES = ("system", "developer", "user", "assistant")
+_TEXT_KEY_OF_PART = {"input_text": "text", "output_text": "text", "refusal": "refusal"}
+_TEXT_OR_PARTS = "text or a list"
+
+_INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_REPEATED: Json = {
+    "instructions": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "tool_choice": "auto",
+    "tools": [],
+}
+"""A reply repeats these keys of its request, with this value in place of a missing one."""
+_ID_PREFIXES = {"thinking": "rs", "text": "msg", "call": "fc"}
+_EVENT_NAMES = {
+    "thinking": "reasoning_text",
+    "text": "output_text",
+    "call": "function_call_arguments",
+}
+
+
+# Requests, as a client sends them.
+
+
+def _read_format(shape: object) -> Json:
+    """Return `text.format` as a chat's `response_format`."""
+    if isinstance(shape, dict) and shape.get("type") in ("text", "json_object"):
+        return {"type": shape["type"]}
+    if not isinstance(shape, dict) or shape.get("type") != "json_schema":
+        raise wrong("text.format", "an object of type text, json_object or json_schema", shape)
+    required(shape, "schema", dict, "text.format")
+    wrapper = {key: value for key, value in shape.items() if key != "type"}
+    return {"type": "json_schema", "json_schema": wrapper}
+
+
+def _read_item(conversation: Conversation, item: Json, place: str, request: ParsedRequest) -> None:
+    kind = item.get("type") or "message"
+    if item.keys() == {"id"}:
+        kind = "item_reference"
+    if kind == "message":
+        role = item.get("role")
+        if role not in _ROLES:
+            raise wrong(f"{place}.role", f"one of {', '.join(_ROLES)}", role)
+        parts = _read_parts(item.get("content"), f"{place}.content")
+        conversation.add_message(openai.ROLES[role], parts)
+    elif kind == "function_call":
+        call = ToolCall(
+            id=required(item, "call_id", str, place),
+            name=required(item, "name", str, place),
+            arguments=required(item, "arguments", str, place),
+        )
+        conversation.add_tool_call(call)
+    elif kind == "function_call_output":
+        output = _read_parts(item.get("output"), f"{place}.output")
+        conversation.add_tool_result(required(item, "call_id", str, place), output)
+    elif kind == "reasoning":
+        if thinking := _read_thinking(item, place):
+            conversation.add_thinking(thinking)
+        elif item.get("encrypted_content"):
+            request.ignore(place, "only OpenAI can read encrypted thinking")
+    elif kind in ("item_reference", "compaction"):
+        raise unsupported(f"{place}.type", kind, NO_STATE)
+    else:
+        reason = "send messages, reasoning, and functions' calls and outputs"
+        raise unsupported(f"{place}.type", kind, reason)
+
+
+def _read_thinking(item: Json, place: str) -> str:
+    key = "content" if item.get("content") else "summary"
+    parts = objects(item.get(key) or [], f"{place}.{key}")
+    return "\n".join(required(part, "text", str, part_place) for part_place, part in parts)
+
+
+def _read_parts(content: object, place: str) -> list[Part]:
+    if isinstance(content, str):
+        return [content]
+    parts = objects(content, place, _TEXT_OR_PARTS)
+    return [_read_part(part, part_place) for part_place, part in parts]
+
+
+def _read_part(part: Json, place: str) -> Part:
+    kind = required(part, "type", str, place)
+    if kind in _TEXT_KEY_OF_PART:
+        return required(part, _TEXT_KEY_OF_PART[kind], str, place)
+    if kind != "input_image":
+        raise unsupported(f"{place}.type", kind, NO_FILES)
+    if part.get("file_id"):
+        raise unsupported(f"{place}.file_id", part["file_id"], NO_FILES)
+    detail = None if part.get("detail") == "auto" else part.get("detail")
+    return Image(url=required(part, "image_url", str, place), detail=detail)
+
+
+def _read_tools(conversation: Conversation, content: Json) -> None:
+    tools = []
+    for place, tool in objects(optional(content, "tools", list), "tools"):
+        if required(tool, "type", str, place) != "function":
+            raise unsupported(f"{place}.type", tool["type"], NOT_HOSTED)
+        tools.append(read_function(tool, "parameters", place))
+    conversation.parallel_tool_calls = content.get("parallel_tool_calls")
+    choice = content.get("tool_choice")
+    if isinstance(choice, dict) and choice.get("type") == "function":
+        offer_tools(conversation, tools, chosen_name=required(choice, "name", str, "tool_choice"))
+        return
+    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
+        allowed = objects(choice.get("tools"), "tool_choice.tools")
+        names = {required(tool, "name", str, place) for place, tool in allowed}
+        tools = [tool for tool in tools if tool.name in names]
+        choice = choice.get("mode")
+    if choice not in (None, "auto", "none", "required"):
+        raise wrong("tool_choice", "auto, none, required, a function or allowed_tools", choice)
+    offer_tools(conversation, tools, choice)
+
+
+# Requests, as a server gets them.
+
+
+def _write_items(message: Message) -> list[Json]:
+    content = _write_content(message)
+    if message.role == "tool":
+        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+    items: list[Json] = []
+    if message.thinking:
+        thinking = [{"type": "reasoning_text", "text": message.thinking}]
+        items.append({"type": "reasoning", "summary": [], "content": thinking})
+    if content:
+        items.append({"role": message.role, "content": content})
+    for call in message.tool_calls:
+        named = {"call_id": call.id, "name": call.name, "arguments": call.arguments}
+        items.append({"type": "function_call"} | named)
+    return items
+
+
+def _write_content(message: Message) -> str | list[Json]:
+    if message.is_plain_text:
+        return message.text
+    parts: list[Json] = []
+    for part in message.parts:
+        if isinstance(part, str):
+            parts.append({"type": "input_text", "text": part})
+        elif isinstance(part, Image):
+            detail = part.detail or "auto"
+            parts.append({"type": "input_image", "image_url": part.url, "detail": detail})
+        else:
+            raise unsupported("messages", part.type, NO_FILES)
+    return parts
+
+
+# Replies, as a client gets them.
+
+
+class _ResponseWriter(BlockWriter):
+    def __init__(self, context: ReplyContext) -> None:
+        super().__init__(context)
+        self._id = new_id("")
+        self._sequence_number = -1
+        self._items: list[Json] = []
+        self._position: Json = {}
+        """These keys say in each event which item and part it belongs to."""
+        config = context.config
+        self._response = {
+            "id": f"resp_{self._id}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": context.model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "output": [],
+            "usage": None,
+            "store": False,
+            # These are what ran, which need not be what was asked for.
+            "temperature": config.temperature,
+            "top_p": config.top_p,
+            "max_output_tokens": config.n_predict if config.n_predict >= 0 else None,
+        }
+        for name in ("temperature", "top_p"):
+            if name in context.unknown:
+                self._response[name] = None
+        for key, default in _REPEATED.items():
+            asked = context.request.body.get(key)
+            self._response[key] = default if asked is None else asked
+
+    def whole(self, deltas: list[Delta], end: End) -> Json:
+        blocks = blocks_of(deltas)
+        for block in blocks:
+            self.index += 1
+            is_cut = end.finish_reason == "length" and block is blocks[-1]
+            self._items.append(self._finished_item(block, is_cut))
+        return self._finished_response(end)
+
+    def opening(self) -> bytes:
+        created = self._event("created", response=self._response)
+        return created + self._event("in_progress", response=self._response)
+
+    def begin(self, block: ContentBlock) -> bytes:
+        item = self._empty_item(block, "in_progress")
+        self._position = {"item_id": item["id"], "output_index": self.index}
+        events = self._event("output_item.added", output_index=self.index, item=item)
+        if block.kind != "call":
+            self._position["content_index"] = 0
+            part = _write_part(ContentBlock(kind=block.kind))
+            events += self._event("content_part.added", **self._position, part=part)
+        return events
+
+    def extend(self, block: ContentBlock, piece: str, logprobs: Sequence[Json]) -> bytes:
+        members: Json = {"delta": piece}
+        if block.kind == "text":
+            members["logprobs"] = logprobs
+        return self._event(f"{_EVENT_NAMES[block.kind]}.delta", **self._position, **members)
+
+    def finish(self, block: ContentBlock, is_cut: bool) -> bytes:
+        item = self._finished_item(block, is_cut)
+        self._items.append(item)
+        members: Json = {"text": block.text}
+        if block.kind == "call":
+            members = {"name": block.name, "arguments": item["arguments"]}
+        elif block.kind == "text":
+            members["logprobs"] = block.logprobs
+        events = self._event(f"{_EVENT_NAMES[block.kind]}.done", **self._position, **members)
+        if block.kind != "call":
+            events += self._event("content_part.done", **self._position, part=item["content"][0])
+        return events + self._event("output_item.done", output_index=self.index, item=item)
+
+    def last_events(self, end: End) -> bytes:
+        response = self._finished_response(end)
+        return self._event(response["status"], response=response, **notices_member(end.notices))
+
+    def _event(self, name: str, **members: Any) -> bytes:
+        self._sequence_number += 1
+        head = {"type": f"response.{name}", "sequence_number": self._sequence_number}
+        return named_event(head | members)
+
+    def _empty_item(self, block: ContentBlock, status: str) -> Json:
+        item = {"id": f"{_ID_PREFIXES[block.kind]}_{self._id}{self.index:x}", "status": status}
+        if block.kind == "call":
+            call = {"call_id": block.call_id, "name": block.name, "arguments": ""}
+            return item | {"type": "function_call"} | call
+        if block.kind == "text":
+            return item | {"type": "message", "role": "assistant", "content": []}
+        return item | {"type": "reasoning", "summary": [], "content": []}
+
+    def _finished_item(self, block: ContentBlock, is_cut: bool) -> Json:
+        item = self._empty_item(block, "incomplete" if is_cut else "completed")
+        if block.kind != "call":
+            item["content"] = [_write_part(block)]
+        elif is_cut:
+            item["arguments"] = block.text
+        else:
+            item["arguments"] = block.text or "{}"
+        return item
+
+    def _finished_response(self, end: End) -> Json:
+        usage = end.usage
+        response = self._response | {"status": "completed", "output": self._items}
+        if end.finish_reason in _INCOMPLETE_REASONS:
+            response["status"] = "incomplete"
+            response["incomplete_details"] = {"reason": _INCOMPLETE_REASONS[end.finish_reason]}
+        response["usage"] = {
+            "input_tokens": usage.prompt_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        }
+        return response
+
+
+def _write_part(block: ContentBlock) -> Json:
+    part: Json = {"type": _EVENT_NAMES[block.kind], "text": block.text}
+    if block.kind == "text":
+        part |= {"annotations": [], "logprobs": block.logprobs}
+    return part
+
+
+# Replies, as a server sends them.
+
+
+def _read_output(item: Json) -> Delta:
+    if item["type"] == "function_call":
+        call = ToolCallDelta(id=item["call_id"], name=item["name"], arguments=item["arguments"])
+        return Delta(tool_calls=[call])
+    if item["type"] not in ("message", "reasoning"):
+        return Delta()
+    parts = item.get("content") or item.get("summary") or ()
+    text = "".join(part.get("text", "") for part in parts)
+    if item["type"] == "reasoning":
+        return Delta(thinking=text)
+    return Delta(text=text)
+
+
+def _read_usage(usage: Json) -> Usage:
+    input_details = usage.get("input_tokens_details") or {}
+    output_details = usage.get("output_tokens_details") or {}
+    return Usage(
+        prompt_tokens=of_kind(usage.get("input_tokens"), int),
+        completion_tokens=of_kind(usage.get("output_tokens"), int),
+        cached_tokens=of_kind(input_details.get("cached_tokens"), int),
+        reasoning_tokens=of_kind(output_details.get("reasoning_tokens"), int),
+    )
+
+
+class ResponsesApi(WireApi):
+    title = "the Responses API"
+    paths = ("/v1/responses",)
+    content_keys = frozenset(
+        {"input", "instructions", "include", "text", "truncation"}
+        | {"tools", "tool_choice", "parallel_tool_calls", *_REFUSED, *_IGNORED}
+    )
+    field_keys = {
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "n_predict": "max_output_tokens",
+        "n_probs": "top_logprobs",
+        "json_schema": "response_format",  # `write_body` moves it under `text`.
+        "reasoning": "reasoning",
+        "reasoning_effort": "reasoning_effort",
+    }
+    own_keys = {
+        "n_predict": "max_output_tokens",
+        "response_format": "text.format",
+        "messages": "input",
+    }
+    writer = _ResponseWriter
+
+    summary = "Reply, as OpenAI's Responses API."
+    schema_names = ("ResponseRequest", "Response")
+    _item = record(
+        {},
+        {
+            **dict.fromkeys(("call_id", "name", "arguments", "output"), TEXT),
+            "type": {"enum": ["message", "function_call", "function_call_output", "reasoning"]},
+            "role": {"enum": list(_ROLES)},
+            "content": {"type": ["string", "array"]},
+        },
+    )
+    _tool = record({"type": {"const": "function"}, "name": TEXT}, {"parameters": record({})})
+    request_schema = request_schema(
+        {"input": {"anyOf": [TEXT, array(_item, minItems=1)], "examples": ["Hello"]}},
+        {
+            "instructions": NAME,
+            "max_output_tokens": COUNT,
+            "text": record({}, {"format": record({"type": TEXT}, {"schema": record({})})}),
+            "tools": array(_tool),
+            "tool_choice": {"type": ["string", "object"]},
+        },
+    )
+    reply_schema = record(
+        {
+            "id": TEXT,
+            "status": TEXT,
+            "output": array(record({"type": TEXT})),
+            "notices": ref("Notices"),
+        }
+    )
+
+    def parse(self, body: Json, fields: FieldTable) -> ParsedRequest:
+        request = super().parse(body, fields)
+        length = request.settings.pop("max_output_tokens", None)
+        request.set("n_predict", length, "max_output_tokens")
+        text = optional(body, "text", dict).copy()
+        shape = text.pop("format", None)
+        if shape is not None:
+            request.set("response_format", _read_format(shape), "text.format")
+        request.content.pop("text", None)
+        if text:
+            request.content["text"] = text
+        if body.get("top_logprobs") or _LOGPROBS in optional(body, "include", list):
+            request.set("logprobs", True, "top_logprobs")
+        request.may_truncate = body.get("truncation") not in (None, "disabled")
+        return request
+
+    def read_prompt(self, request: ParsedRequest) -> Conversation:
+        content = request.content
+        request.refuse_keys(_REFUSED)
+        request.ignore_keys(_IGNORED)
+        for member, value in content.get("text", {}).items():
+            if value:
+                request.ignore(f"text.{member}", NO_SUCH_FEATURE)
+        conversation = Conversation()
+        if instructions := optional(content, "instructions", str):
+            conversation.add_message("system", [instructions])
+        items = content.get("input")
+        if isinstance(items, str):
+            conversation.add_message("user", [items])
+        else:
+            for place, item in objects(items, "input", _TEXT_OR_PARTS):
+                _read_item(conversation, item, place, request)
+        if not conversation.messages:
+            raise wrong("input", "text or at least one message", items)
+        _read_tools(conversation, content)
+        return conversation
+
+    def write_prompt(self, prompt: Prompt) -> Json:
+        assert isinstance(prompt, Conversation)
+        items = [item for message in prompt.messages for item in _write_items(message)]
+        content: Json = {"input": items, "store": False}
+        if prompt.tools:
+            functions = [openai.write_tool(tool)["function"] for tool in prompt.tools]
+            content["tools"] = [{"type": "function"} | function for function in functions]
+        if prompt.tool_choice:
+            content["tool_choice"] = prompt.tool_choice
+        if prompt.parallel_tool_calls is not None:
+            content["parallel_tool_calls"] = prompt.parallel_tool_calls
+        return content
+
+    def with_system_prompt(self, content: Json, system_prompt: str) -> Json:
+        if openai.holds_text(content.get("instructions")):
+            return content
+        if openai.has_system_text(content.get("input")):
+            return content
+        return content | {"instructions": system_prompt}
+
+    def spell(self, values: Mapping[str, Any]) -> Json:
+        values = dict(values)
+        effort = values.pop("reasoning_effort", None)
+        if values.pop("reasoning", None) == "off":
+            effort = "none"
+        if not values.get("n_probs"):
+            values.pop("n_probs", None)
+        if "json_schema" in values:
+            values["json_schema"] = openai.response_format(values["json_schema"])
+        keys = super().spell(values)
+        if effort:
+            keys["reasoning"] = {"effort": effort}
+        return keys
+
+    def write_body(self, content: Json, keys: Json) -> Json:
+        body = content | keys
+        if shape := body.pop("response_format", None):
+            flat = {"type": shape["type"]} | shape.get("json_schema", shape)
+            body["text"] = body.get("text", {}) | {"format": flat}
+        if body.get("include"):
+            body["include"] = [name for name in body["include"] if name != _LOGPROBS]
+        if "top_logprobs" in body:
+            body["include"] = [*(body.get("include") or ()), _LOGPROBS]
+        return body
+
+    def read_reply(self, document: Json) -> ReplyPart:
+        is_cut = document.get("status") == "incomplete"
+        return ReplyPart(
+            deltas=[_read_output(item) for item in document["output"]],
+            finish_reason="length" if is_cut else "stop",
+            usage=_read_usage(document.get("usage") or {}),
+        )
+
+    def error(self, error: HTTPError) -> Json:
+        return openai_error(self.in_own_words(error))
+
+    def error_event(self, error: HTTPError) -> bytes:
+        """The API has the error's members at the top, but its client raises only for `error`."""
+        body = self.error(error)
+        flat = body["error"] | {"type": "error", "code": body["error"]["type"]}
+        return named_event(flat | {"sequence_number": 0} | body)
+
+
+RESPONSES = ResponsesApi()

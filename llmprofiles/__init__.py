@@ -6,8 +6,7 @@ Every other module is internal.
 
 from llmprofiles.base.errors import ConfigError, EngineError, Error, Notice, Problem
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.provenance import Provenance
-from llmprofiles.core.resolution import CallArguments
+from llmprofiles.core.resolution import CallArguments, Provenance
 from llmprofiles.resolver import ExportableResolution as Resolution
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.config import RuntimeConfig, SamplingConfig

@@ -75,7 +75,7 @@ class Resolver(Generic[Config]):
         """Return what a request that sets nothing gets if just these conditions hold."""
         return self._blocks.assuming(block)
 
-    def cases(self) -> list[ExportableResolution[Config]]:
+    def per_block(self) -> list[ExportableResolution[Config]]:
         """Return the plain result, and one for each `when` block that can apply."""
         return self._blocks.every_base()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from llmprofiles.models.store import slot_of
+from llmprofiles.models.store import cache_entry
 from llmprofiles.settings.config import DEFAULT_MODEL
 from llmprofiles.settings.model_ref import ModelRef
 from tests.conftest import ROOT, TEST_MODEL
@@ -47,7 +47,7 @@ def env(folder, model):
     shutil.copytree(ROOT / "examples", "examples")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LLMPROF_CACHE", str(folder / ".cache"))
-        for slot in (slot_of(ModelRef.of(DEFAULT_MODEL)), slot_of(ModelRef.of(TEST_MODEL))):
+        for slot in (cache_entry(ModelRef.of(DEFAULT_MODEL)), cache_entry(ModelRef.of(TEST_MODEL))):
             slot.ref.parent.mkdir(parents=True)
             (slot.folder / model.name).symlink_to(model)
             slot.ref.write_text(model.name)

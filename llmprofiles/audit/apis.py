@@ -1,19 +1,19 @@
-"""This is all that the audit knows of a wire API: how to write a request, and how to read a reply.
+"""The wire APIs that are audited, and how a probe's settings are put to each.
 
 A field that an API lacks is sent under our name, as clients do. Finding out what becomes of it is
 the point, so nothing here goes through a `Translation`, which would leave it out.
 """
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from llmprofiles.core.content import Json
-from llmprofiles.settings.thinking import TEMPLATE_KEY, template_arguments, thought_of
-from llmprofiles.tools.common.openai_compatible import KEYS, response_format
+from llmprofiles.protocols import anthropic, ollama, openai, responses
+from llmprofiles.protocols.api import WireApi
+from llmprofiles.protocols.messages import Conversation, Json, Usage
+from llmprofiles.settings.thinking import TEMPLATE_KEY, template_arguments
+from llmprofiles.tools.common.openai_compatible import KEYS
 from llmprofiles.tools.common.tool import Tool
-from llmprofiles.tools.ollama.tool import BESIDE_OPTIONS, OPTIONS
 
 Values = Mapping[str, Any]
 """A request's settings go by our fields' names, and its token cap by one of its spellings."""
@@ -49,16 +49,18 @@ class ProbeReply:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditedApi(ABC):
+class AuditedApi:
     """This speaks one wire API to one server."""
 
     name: ClassVar[str]
     """The report and `--api` call the API by this name."""
-    path: ClassVar[str]
+    wire: ClassVar[WireApi]
     cap_keys: ClassVar[tuple[str, ...]]
     """These are the spellings of the token cap, the usual one first."""
     small_caps: ClassVar[tuple[int, ...]] = (4,)
     """These caps are tried in turn, since a server may refuse so few tokens."""
+    to_think: ClassVar[Values] = {"reasoning": "on"}
+    """These fields turn thinking on."""
 
     model: str | None
     key: str | None
@@ -68,192 +70,89 @@ class AuditedApi(ABC):
     @property
     def headers(self) -> dict[str, str]:
         """Return the headers that the API needs beside `Authorization`."""
-        return {}
+        return self.wire.headers(self.key)
 
-    @abstractmethod
     def body(self, prompt: str, values: Values) -> Json:
         """Return the body of a request for one reply that is not streamed."""
-
-    @abstractmethod
-    def read(self, reply: Any) -> ProbeReply:
-        """Read a reply's JSON.
-
-        Another API's shape raises `LookupError`, `TypeError` or `AttributeError`.
-        """
-
-
-# The rest of this file is how each API spells things. Other files use only `APIS` and `CAP_KEYS`.
-
-_EFFORT_OF = {"on": "low", "off": "none"}
-
-
-class _KeyByKeyApi(AuditedApi):
-    """This builds a body from the spelling of each field."""
-
-    def body(self, prompt: str, values: Values) -> Json:
-        body: Json = {"messages": [{"role": "user", "content": prompt}], "stream": False}
-        for field, value in values.items():
-            body |= self.spell(field, value)
+        keys: Json = self._spell(dict(values)) | {"stream": False}
+        if "response_format" in keys:
+            keys["response_format"]["json_schema"]["strict"] = True
         if self.model:
-            body["model"] = self.model
-        return body
+            keys["model"] = self.model
+        return self.wire.write_body(self.wire.write_prompt(Conversation.of(prompt)), keys)
 
-    def spell(self, field: str, value: Any) -> Json:
-        """Use the server's own key for a field that OpenAI's API lacks, where it has one."""
-        if self.tool is None or field in KEYS:
-            return {field: value}
-        key = self.tool.keys.get(field, field)
-        if field == "grammar" and key != field:
-            return {key: {field: value}}
-        return {key: value}
+    def read(self, reply: Any) -> ProbeReply:
+        """Read a reply's JSON. Another API's shape raises one of `WRONG_SHAPE`."""
+        part = self.wire.read_reply(reply)
+        if not part.deltas and not part.finish_reason:
+            raise LookupError("the reply has no choice")
+        usage = part.usage or Usage()
+        return ProbeReply(
+            content="".join(delta.text for delta in part.deltas),
+            reasoning="".join(delta.thinking for delta in part.deltas),
+            token_count=usage.completion_tokens or None,
+            has_hidden_reasoning=bool(usage.reasoning_tokens),
+        )
+
+    def _spell(self, values: Json) -> Json:
+        keys = {}
+        if values.get("reasoning") == "on":
+            values |= self.to_think
+        for field in list(values):
+            if field in self.cap_keys:  # The spelling itself is what is probed.
+                keys[field] = values.pop(field)
+            elif self.tool and field not in KEYS and field not in self.wire.field_keys:
+                keys |= _servers_own_spelling(self.tool, field, values.pop(field))
+        return self.wire.spell(values) | keys
 
 
-class _AuditedChat(_KeyByKeyApi):
+def _servers_own_spelling(tool: Tool, field: str, value: Any) -> Json:
+    """Return the keys for a field that the API lacks, as a server of this kind reads it."""
+    key = tool.keys.get(field, field)
+    if field == "grammar" and key != field:
+        return {key: {field: value}}
+    return {key: value}
+
+
+class _AuditedChat(AuditedApi):
     name = "chat"
-    path = "/v1/chat/completions"
+    wire = openai.CHAT
     cap_keys = ("max_tokens", "max_completion_tokens", "n_predict")
 
-    def spell(self, field: str, value: Any) -> Json:
-        if field == "json_schema":
-            return {KEYS[field]: _strict_format(value)}
-        if field != "reasoning":
-            return super().spell(field, value)
-        if self.tool and self.tool.keys.get(field) in (field, TEMPLATE_KEY):
-            return {TEMPLATE_KEY: template_arguments(value, None)}
-        return {KEYS["reasoning_effort"]: _EFFORT_OF[value]}
-
-    def read(self, reply: Any) -> ProbeReply:
-        message = reply["choices"][0]["message"]
-        usage = reply.get("usage") or {}
-        details = usage.get("completion_tokens_details") or {}
-        return _checked_reply(
-            content=message.get("content"),
-            reasoning=thought_of(message),
-            token_count=usage.get("completion_tokens"),
-            reasoning_tokens=details.get("reasoning_tokens"),
-        )
+    def _spell(self, values: Json) -> Json:
+        """The API has no switch for thinking, so a template's argument or an effort stands in."""
+        mode = values.pop("reasoning", None)
+        keys = super()._spell(values)
+        if mode is None:
+            return keys
+        if self.tool and self.tool.keys.get("reasoning") in ("reasoning", TEMPLATE_KEY):
+            return keys | {TEMPLATE_KEY: template_arguments(mode, None)}
+        return keys | {"reasoning_effort": "low" if mode == "on" else "none"}
 
 
-class _AuditedResponses(_KeyByKeyApi):
+class _AuditedResponses(AuditedApi):
     name = "responses"
-    path = "/v1/responses"
-    cap_keys = ("max_output_tokens",)
+    wire = responses.RESPONSES
+    cap_keys = (wire.field_keys["n_predict"],)
     small_caps = (4, 16)
-
-    def body(self, prompt: str, values: Values) -> Json:
-        body = super().body(prompt, values)
-        body["input"] = body.pop("messages")
-        body["store"] = False
-        return body
-
-    def spell(self, field: str, value: Any) -> Json:
-        if field == "json_schema":
-            return {"text": {"format": {"type": field, **_strict_format(value)[field]}}}
-        if field == "reasoning":
-            return {field: {"effort": _EFFORT_OF[value]}}
-        return super().spell(field, value)
-
-    def read(self, reply: Any) -> ProbeReply:
-        texts = {"message": "", "reasoning": ""}
-        for item in reply["output"]:
-            if item["type"] in texts:
-                parts = item.get("content") or item.get("summary") or ()
-                texts[item["type"]] += "".join(part.get("text", "") for part in parts)
-        usage = reply.get("usage") or {}
-        details = usage.get("output_tokens_details") or {}
-        return _checked_reply(
-            content=texts["message"],
-            reasoning=texts["reasoning"],
-            token_count=usage.get("output_tokens"),
-            reasoning_tokens=details.get("reasoning_tokens"),
-        )
+    to_think = {"reasoning_effort": "low"}
 
 
-class _AuditedMessages(_KeyByKeyApi):
+class _AuditedMessages(AuditedApi):
     name = "messages"
-    path = "/v1/messages"
-    cap_keys = ("max_tokens",)
-
-    @property
-    def headers(self) -> dict[str, str]:
-        headers = {"anthropic-version": "2023-06-01"}
-        if self.key:
-            headers["x-api-key"] = self.key
-        return headers
-
-    def spell(self, field: str, value: Any) -> Json:
-        if field == "stop":
-            return {"stop_sequences": value}
-        if field == "json_schema":
-            return {"output_config": {"format": {"type": field, "schema": value}}}
-        if field == "reasoning" and value == "on":
-            # Anthropic takes no smaller budget.
-            return {"thinking": {"type": "enabled", "budget_tokens": 1024}}
-        if field == "reasoning":
-            return {"thinking": {"type": "disabled"}}
-        return super().spell(field, value)
-
-    def read(self, reply: Any) -> ProbeReply:
-        blocks = reply["content"] or ()
-        usage = reply.get("usage") or {}
-        return _checked_reply(
-            content="".join(block.get("text", "") for block in blocks),
-            reasoning="".join(block.get("thinking", "") for block in blocks),
-            token_count=usage.get("output_tokens"),
-        )
+    wire = anthropic.MESSAGES
+    cap_keys = (wire.field_keys["n_predict"],)
+    to_think = {"reasoning_budget": 1024}  # Anthropic takes no smaller budget.
 
 
-class _AuditedOllama(_KeyByKeyApi):
+class _AuditedOllama(AuditedApi):
     name = "ollama"
-    path = "/api/chat"
-    cap_keys = (OPTIONS["n_predict"],)
+    wire = ollama.CHAT
+    cap_keys = (wire.field_keys["n_predict"],)
 
-    def body(self, prompt: str, values: Values) -> Json:
-        top_level = {}
-        options = {}
-        for field, value in values.items():
-            if field in BESIDE_OPTIONS:
-                top_level[field] = value
-            else:
-                options[OPTIONS.get(field, field)] = value
-        return super().body(prompt, top_level) | {"options": options}
-
-    def spell(self, field: str, value: Any) -> Json:
-        if field == "reasoning":
-            return {BESIDE_OPTIONS[field]: value == "on"}
-        return {BESIDE_OPTIONS[field]: value}
-
-    def read(self, reply: Any) -> ProbeReply:
-        message = reply["message"]
-        return _checked_reply(
-            content=message.get("content"),
-            reasoning=message.get("thinking"),
-            token_count=reply.get("eval_count"),
-        )
-
-
-def _strict_format(schema: Json) -> Json:
-    strict_format = response_format(schema)
-    strict_format["json_schema"]["strict"] = True
-    return strict_format
-
-
-def _checked_reply(
-    *, content: Any, reasoning: Any, token_count: Any, reasoning_tokens: Any = None
-) -> ProbeReply:
-    """Build a reply from a server's values, which may be of any type."""
-    content = content or ""
-    reasoning = reasoning or ""
-    if not isinstance(content, str) or not isinstance(reasoning, str):
-        raise TypeError("a reply's text must be a string")
-    if not isinstance(token_count, int):
-        token_count = None
-    return ProbeReply(
-        content=content,
-        reasoning=reasoning,
-        token_count=token_count,
-        has_hidden_reasoning=bool(reasoning_tokens),
-    )
+    def _spell(self, values: Json) -> Json:
+        """All that is no key of its own goes among the options, also the cap."""
+        return self.wire.spell(values)
 
 
 APIS: dict[str, type[AuditedApi]] = {

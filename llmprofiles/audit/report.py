@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from llmprofiles.audit.apis import APIS
-from llmprofiles.core.content import Json
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.protocols.messages import Json
+from llmprofiles.tools.registry import UPSTREAMS
 
 Verdict = Literal["honoured", "ignored", "refused", "inconclusive"]
 
@@ -158,11 +158,11 @@ class AuditReport:
 
         The gateway sends every chat to one route of the server, so it fixes what holds there.
         """
-        if self.kind not in SERVERS:
+        if self.kind not in UPSTREAMS:
             return []
-        server_kind = SERVERS[self.kind]
-        route_of_path = {api.path: name for name, api in APIS.items()}
-        gateway_route = route_of_path[server_kind.routes["chat"]]
+        server_kind = UPSTREAMS[self.kind]
+        route_of_api = {api.wire: name for name, api in APIS.items()}
+        gateway_route = route_of_api[server_kind.apis["chat"]]
         fields = [
             field for field in self._lost_fields(gateway_route) if field in server_kind.tool.keys
         ]

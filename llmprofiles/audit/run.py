@@ -82,7 +82,7 @@ def audit(
         api = APIS[name](model=identity.model, key=key, tool=identity.tool)
         route = AuditedRoute(server, api)
         if on_route is not None:
-            on_route(api.path)
+            on_route(api.wire.path)
         fair_share = math.ceil(server.requests_left / (len(apis) - position))
         try:
             with server.limited_to(min(fair_share, MAX_REQUESTS_PER_ROUTE)):
@@ -96,7 +96,7 @@ def audit(
     if not routes:
         lines = [f"{client.url} generated nothing; check the URL and --model"]
         for name, reason in skipped.items():
-            lines.append(f"  {APIS[name].path}: {reason}")
+            lines.append(f"  {APIS[name].wire.path}: {reason}")
         raise EngineError("\n".join(lines), code="nothing_generated")
     return AuditReport(
         url=client.url,

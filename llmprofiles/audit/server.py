@@ -9,18 +9,12 @@ from typing import Any
 
 from llmprofiles.audit.apis import AuditedApi, ProbeReply, Values
 from llmprofiles.audit.report import ProbeStopped
-from llmprofiles.base.errors import (
-    NOTICES_HEADER,
-    ConfigError,
-    HTTPError,
-    Problem,
-    printable,
-    quote,
-)
-from llmprofiles.core.content import Json
+from llmprofiles.base.errors import NOTICES_HEADER, ConfigError, Problem, printable, quote
+from llmprofiles.protocols.api import WRONG_SHAPE, HTTPError
+from llmprofiles.protocols.messages import Json
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.tools.common.tool import Tool
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.registry import UPSTREAMS
 from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed
 
 PROMPT = "Make up an odd story of four sentences. Start with any word you like."
@@ -168,12 +162,12 @@ def _only_model(names: list[str], url: str) -> str | None:
 def _read_settings(server: AuditedServer, kind: str | None, model: str | None) -> ServerIdentity:
     """Ask for the server's settings in the way of its kind, and return its whole identity."""
     # Our own server has llama-server's /props, and one of no known kind may have it too.
-    server_kind = SERVERS["llama.cpp"]
-    if kind in SERVERS:
-        server_kind = SERVERS[kind]
+    server_kind = UPSTREAMS["llama.cpp"]
+    if kind in UPSTREAMS:
+        server_kind = UPSTREAMS[kind]
 
-    async def look_up(path: str, body: Json | None) -> Json:
-        return server.look_up(path, body)
+    async def look_up(route: str, body: Json | None = None, *, may_load: bool = False) -> Json:
+        return server.look_up(route, body)
 
     try:
         settings = asyncio.run(server_kind.read_settings(look_up, model or "", fields_of(), True))
@@ -227,9 +221,9 @@ class AuditedRoute:
         """Send exactly these settings, with no cap added. Without a reply, raise `ProbeStopped`."""
         api = self.api
         body = api.body(PROMPT, values)
-        reply = self.server.send(api.path, body, api.headers)
+        reply = self.server.send(api.wire.path, body, api.headers)
         if reply.status == 500:  # A sample that ends inside a character can cause one.
-            reply = self.server.send(api.path, body, api.headers)
+            reply = self.server.send(api.wire.path, body, api.headers)
         if reply.status != 200:
             evidence = f"it answers {reply.status}: {reply.reason}"
             if reply.status in (400, 422):
@@ -238,7 +232,7 @@ class AuditedRoute:
         self._keep_notices(reply)
         try:
             return api.read(reply.body)
-        except (LookupError, TypeError, AttributeError):
+        except WRONG_SHAPE:
             raise ProbeStopped("its reply is not in this API's shape") from None
 
     def quote(self, text: str) -> str:

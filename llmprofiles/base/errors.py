@@ -7,7 +7,7 @@ import json
 import re
 import reprlib
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from llmprofiles.base.origin import Origin
@@ -123,28 +123,6 @@ class EngineError(Error):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-class HTTPError(Error):
-    """A request gets the HTTP `status` in place of an answer."""
-
-    def __init__(
-        self,
-        status: int,
-        message: str,
-        param: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        *,
-        kind: str | None = None,
-        code: str | None = None,
-    ) -> None:
-        """`kind` and `code` may be an upstream's own words for the failure."""
-        super().__init__(message)
-        self.status = status
-        self.param = param
-        self.headers = dict(headers or {})
-        self.kind = kind
-        self.code = code
 
 
 def check_choice(what: str, value: object, choices: Collection[str]) -> None:

@@ -11,6 +11,16 @@ from llmprofiles.base.errors import ConfigError, Problem
 from llmprofiles.base.origin import Origin
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_ROUTES = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/api/chat",
+    "/api/generate",
+    "/props",
+    "/v1",
+)
 _SAFE_IN_A_TARGET = "%/:=&?~+!$,;'@()*[]"
 
 
@@ -86,6 +96,11 @@ class URL:
         if not self.user:
             return None
         return base64.b64encode(f"{self.user}:{self.password or ''}".encode()).decode()
+
+    @property
+    def root(self) -> Self:
+        """People give what their client has: a server's root, its `/v1`, or a whole route."""
+        return self.without_ending(*_ROUTES)
 
     def is_same_server(self, other: "URL") -> bool:
         return (self.scheme, self.authority) == (other.scheme, other.authority)

@@ -28,7 +28,7 @@ from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.profiles import profile_layers
-from llmprofiles.upstream.client import BlockingClient, server_root
+from llmprofiles.upstream.client import BlockingClient
 
 
 @click.command("audit", cls=LlmprofCommand)
@@ -114,7 +114,7 @@ def command(
 def _server_address(text: str) -> URL:
     """Return the server's root, from any address that `serve` takes or Ollama's `/api`."""
     url = URL.parse(text, Origin("cli", "URL"))
-    root = server_root(url)
+    root = url.root
     if root == url:  # In `/api/v1`, the `/api` is part of the root.
         return url.without_ending("/api")
     return root
@@ -188,7 +188,7 @@ def _check_requirements(report: AuditReport, required: list[str], apis: tuple[st
         )
     for name in apis:
         if name in report.skipped:
-            failures.append(f"{APIS[name].path} gave no reply: {report.skipped[name]}")
+            failures.append(f"{APIS[name].wire.path} gave no reply: {report.skipped[name]}")
     if not failures:
         return
 

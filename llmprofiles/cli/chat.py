@@ -19,12 +19,13 @@ from llmprofiles.cli.profiles import save_and_report
 from llmprofiles.cli.prompts import read_request, user_turn
 from llmprofiles.cli.views.config import print_config, value_text
 from llmprofiles.cli.views.generation import print_stream, text_output_notices
-from llmprofiles.core.content import Json, messages_of
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import Resolution
+from llmprofiles.parsing.arguments import read_typed
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.text import decode
-from llmprofiles.parsing.typed import read_typed
+from llmprofiles.protocols.api import objects
+from llmprofiles.protocols.messages import Json
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable, flag_of
 from llmprofiles.settings.scalars import normal
@@ -55,7 +56,7 @@ def chat(inputs: Inputs) -> None:
     resolver, resolution = resolve_with_model(inputs, request)
     messages = []
     if request.get("messages"):
-        messages = list(messages_of(request))
+        messages = [message for _, message in objects(request["messages"], "messages")]
     with load_model(resolution) as runner:
         session = ChatSession(runner, resolver, resolution, inputs, messages)
         print_notices(runner.notices)

@@ -86,8 +86,7 @@ def _lint_server_file(path: Path) -> Iterable[LintFinding]:
         else:
             from llmprofiles.server.check import dry_router
 
-            for served in dry_router(config):
-                notices += served.resolver.resolve().notices
+            notices += dry_router(config).profile_notices()
     except ConfigError as error:
         return lint.load_errors(error, path)
     return lint.lint_server(path, config.layers, notices)

@@ -5,23 +5,23 @@ import json
 import math
 import sys
 from contextlib import ExitStack, closing, redirect_stdout
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from llmprofiles.base.errors import ConfigError, EngineError, Problem, quote
-from llmprofiles.base.extras import missing_extra
+from llmprofiles.base.errors import ConfigError, EngineError, Problem, missing_extra, quote
 from llmprofiles.base.files import write_atomically
 from llmprofiles.base.origin import Origin
 from llmprofiles.cli.case_options import CaseOptions, case_options, missing_option_error
-from llmprofiles.cli.commands import format_option, resolving_command
-from llmprofiles.cli.generating import check_writable
+from llmprofiles.cli.commands import check_writable, format_option, resolving_command
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices
-from llmprofiles.cli.prompts import GivenPrompt, prompt_options
-from llmprofiles.cli.saving import path_for, save_profile
+from llmprofiles.cli.profiles import save_and_report
+from llmprofiles.cli.prompts import PromptInput, prompt_options
+from llmprofiles.review.save import new_profile_path
 from llmprofiles.settings.fields import fields_of, flag_of
 from llmprofiles.settings.scalars import normal
 
@@ -72,7 +72,7 @@ _REPORT_MARK = rb" llmprof compare</title>"
 @format_option("table", "json")
 def command(
     inputs: Inputs,
-    prompt: GivenPrompt,
+    prompt: PromptInput,
     profiles: tuple[str, ...],
     sweeps: tuple[str, ...],
     seeds: int,
@@ -156,7 +156,7 @@ def _config_name(profile: str, swept: dict[str, str]) -> str:
 
 def _config_inputs(inputs: Inputs, profile: str, swept: dict[str, str]) -> Inputs:
     if profile:
-        inputs = inputs._replace(profiles=(*inputs.profiles, profile))
+        inputs = replace(inputs, profiles=(*inputs.profiles, profile))
     for field, value in swept.items():
         inputs = _replace_flag(inputs, field, value)
     return inputs
@@ -173,7 +173,7 @@ def _replace_flag(inputs: Inputs, field: str, value: str | None) -> Inputs:
             settings.append((flag, text))
     if value is not None:
         settings.append((flag_of(field), value))
-    return inputs._replace(flags=inputs.flags._replace(settings=settings))
+    return replace(inputs, flags=inputs.flags._replace(settings=settings))
 
 
 def _parse_sweep(sweep: str) -> tuple[str, list[str]]:
@@ -220,7 +220,7 @@ def _check_outputs(
             raise missing_option_error("--save-best", "--cases")
         return
     if save_best is not None:
-        path_for(save_best, force)
+        new_profile_path(save_best, force)
     if cases.output is not None and cases.output in (Path("-"), html):
         problem = Problem(
             message="-o cannot be standard output or the --html file, as the comparison goes there",
@@ -263,4 +263,4 @@ def _save_best(
         inputs = _replace_flag(inputs, "model", None)
     stack = inputs.stack(read_model_file=is_embedded, read_default_model=False)
     description = f"From {Path(comparison.run.cases.name).name}. {ranking.verdict()}"
-    save_profile(name, inputs, stack, request, force, description)
+    save_and_report(name, inputs, stack, request, force, description)

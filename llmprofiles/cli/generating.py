@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from llmprofiles import engine
 from llmprofiles.base.errors import ConfigError, Problem
-from llmprofiles.cli.commands import check_writable as check_writable  # SHIM
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.prompts import PromptInput
-from llmprofiles.cli.views.generation import escape_controls  # SHIM
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.models.fetch import fetch_model
 from llmprofiles.models.store import find_model
@@ -20,8 +18,6 @@ from llmprofiles.settings.model_ref import ModelRef
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Runner
-
-harmless = escape_controls  # SHIM
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """What a command was given for the layers, before any of it is read."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.layer import Stack
 from llmprofiles.parsing.json_file import load_json
 from llmprofiles.parsing.text import MIB, Text, read_argument
 from llmprofiles.resolver import Resolver
@@ -33,9 +33,6 @@ class Inputs:
     """This is the text of `--request`: JSON, the name of a file, or `-`."""
     assumed_model: str | None = None
     """Blocks go by this model if nobody names one."""
-
-    def _replace(self, **changes: Any) -> Self:  # SHIM: use dataclasses.replace
-        return replace(self, **changes)
 
     def environment(self) -> Environment:
         """Read the variables of the process and of the env file."""

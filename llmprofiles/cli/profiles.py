@@ -13,8 +13,7 @@ from llmprofiles.cli.commands import LlmprofCommand, format_option, resolving_co
 from llmprofiles.cli.completion import profile_names
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import Cell, paint, print_json, print_notices, print_table
-from llmprofiles.core.layer import Setting
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.layer import Setting, Stack
 from llmprofiles.parsing.text import read_file
 from llmprofiles.review.save import SavedProfile, SaveTask, save_profile
 from llmprofiles.settings.fields import fields_of

@@ -15,10 +15,11 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.cli.case_options import CaseOptions
 from llmprofiles.cli.commands import CommandFunction
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.core.content import tools_key
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.parsing.request import check_shape
 from llmprofiles.parsing.text import MIB, Text, read_argument
+from llmprofiles.protocols import openai
+from llmprofiles.settings.fields import fields_of
 
 _MAX_PROMPT_BYTES = 16 * MIB
 _PROMPT_KEYS = ("messages", "prompt")
@@ -66,7 +67,8 @@ class PromptInput:
             if self.request.get(key) and self.request[key] is not self.prompt:
                 message = f"{quote(key)} in --request is ignored, as the prompt is from {self.name}"
                 yield Notice(kind="conflict", field=key, message=message, code="prompt_ignored")
-        if tools := tools_key(self.request):
+        parsed = openai.CHAT.parse(self.request, fields_of())
+        if tools := openai.CHAT.outline(parsed).tools_key:
             message = f"{quote(tools)} in --request is ignored: this engine calls no tools"
             yield Notice(kind="unsupported", field=tools, message=message, code="tools_ignored")
 
@@ -82,9 +84,6 @@ class PromptInput:
                     problem = problem._replace(origin=Origin("cli", self.name))
                 problems.append(problem)
             raise ConfigError(*problems) from None
-
-
-GivenPrompt = PromptInput  # SHIM
 
 
 def prompt_options(function: CommandFunction) -> CommandFunction:

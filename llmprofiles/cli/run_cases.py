@@ -12,12 +12,11 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.base.progress import progress_bar
 from llmprofiles.base.url import URL
 from llmprofiles.cli.case_options import UPSTREAM_PARALLEL, CaseOptions, option_flag
+from llmprofiles.cli.commands import is_stdout
 from llmprofiles.cli.generating import check_one_model, resolve_all
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.named_notices import named_notices
-from llmprofiles.cli.output import print_notices
-from llmprofiles.cli.prompts import GivenPrompt
-from llmprofiles.cli.writing import is_stdout
+from llmprofiles.cli.output import named_notices, print_notices
+from llmprofiles.cli.prompts import PromptInput
 from llmprofiles.core.layer import Setting
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.engine.bounds import CACHE_MIB, PARALLEL
@@ -34,7 +33,7 @@ if TYPE_CHECKING:
     from llmprofiles.engine import Runner
 
 
-def run_cases(inputs: Inputs, prompt: GivenPrompt, options: CaseOptions) -> None:
+def run_cases(inputs: Inputs, prompt: PromptInput, options: CaseOptions) -> None:
     """Answer each case under one config, and print a line of JSON for it."""
     passed = 0
     with (
@@ -51,7 +50,7 @@ def run_cases(inputs: Inputs, prompt: GivenPrompt, options: CaseOptions) -> None
     run.raise_for_errors()
 
 
-def read_cases(prompt: GivenPrompt, options: CaseOptions | None) -> CaseFile:
+def read_cases(prompt: PromptInput, options: CaseOptions | None) -> CaseFile:
     """Return the cases of `--cases`, or without it the command's prompt as a file of one case."""
     if options is None:
         return CaseFile.of_prompt(prompt.name, prompt.prompt)
@@ -65,7 +64,7 @@ def read_cases(prompt: GivenPrompt, options: CaseOptions | None) -> CaseFile:
 def open_run(
     cases: CaseFile,
     configs: dict[str, Inputs],
-    prompt: GivenPrompt,
+    prompt: PromptInput,
     options: CaseOptions | None,
     seeds: int | None = None,
 ) -> Iterator[EvalRun]:
@@ -134,7 +133,7 @@ def _embedded_generator(
 
 
 def _connect(
-    address: str, configs: dict[str, Inputs], prompt: GivenPrompt, options: CaseOptions
+    address: str, configs: dict[str, Inputs], prompt: PromptInput, options: CaseOptions
 ) -> tuple[TextGenerator, dict[str, Resolution]]:
     """Return a generator for the server, and each config resolved on top of its settings."""
     # This loads aiohttp, which a run on the embedded engine does not need.
@@ -190,7 +189,7 @@ def _check_output_is_another_file(options: CaseOptions) -> None:
             raise ConfigError(problem)
 
 
-def _ignored_option_notices(prompt: GivenPrompt, options: CaseOptions | None) -> Iterator[Notice]:
+def _ignored_option_notices(prompt: PromptInput, options: CaseOptions | None) -> Iterator[Notice]:
     request = prompt.request or {}
     if request.get("n") not in (None, 1):
         message = "n in --request is ignored: for several texts to a prompt, use compare --seeds"

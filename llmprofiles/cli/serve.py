@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from llmprofiles.base.errors import ConfigError, Problem
-from llmprofiles.base.extras import missing_extra
+from llmprofiles.base.errors import ConfigError, Problem, missing_extra
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.commands import resolving_command

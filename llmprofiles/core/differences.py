@@ -16,7 +16,7 @@ from llmprofiles.core.layer import Layer
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.settings.fields import OTHER_IN_SLOT
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.value_types import thaw
 
 When = frozenset[Condition]
 """These are the tests under which something applies, without the places where they stand."""

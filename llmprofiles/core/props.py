@@ -7,7 +7,7 @@ from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution, shown_source
 
 Shape = Literal["current", "2024"]
-SHAPES = ("current", "2024")
+SHAPES: tuple[Shape, ...] = ("current", "2024")
 
 
 def build_props(

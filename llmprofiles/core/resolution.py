@@ -18,7 +18,7 @@ from llmprofiles.settings.chain import (
     build_chain,
     obstacle_to,
 )
-from llmprofiles.settings.config import RuntimeConfig, SamplingConfig, changed
+from llmprofiles.settings.config import RuntimeConfig, SamplingConfig
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.model_ref import show_model
 from llmprofiles.settings.value_types import FrozenDict, thaw
@@ -161,14 +161,6 @@ class Resolution(Generic[Config]):
                 notices += self._endless_grammar_notices()
             self._notices = tuple(notices)
         return self._notices
-
-    def with_seed(self, seed: int) -> Self:
-        """Return the result as if the request, whose seed no limit binds, had set this one."""
-        settings = dict(self._request.settings)
-        settings["seed"] = Setting(seed, settings["seed"].origin)
-        config = changed(self._config, {"seed": seed})
-        request = self._request._replace(settings=settings)
-        return type(self)(config, self._fold, request, self._breaches)
 
     def effect(self, field: str) -> Effect:
         """Tell whether `field` acts, and if something keeps it from acting, what."""

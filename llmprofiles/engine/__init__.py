@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from llmprofiles.base.extras import missing_extra
+from llmprofiles.base.errors import missing_extra
 
 if TYPE_CHECKING:
     from llmprofiles.engine.batch import Batch

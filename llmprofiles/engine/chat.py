@@ -23,12 +23,13 @@ from llmprofiles.parsing.chat_template import (
     has_thinking,
     thought_format_in,
 )
-from llmprofiles.settings.thinking import thought_of
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import HTTPError
+from llmprofiles.protocols.messages import has_text
 
 FALLBACK_TEMPLATE = "chatml"
 """A model that has no chat template gets this one."""
 
-_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _THOUGHT_KEYS = ("reasoning_content", "reasoning", "thinking")  # Templates differ.
 _LONGEST_PROMPT = 1 << 26
 _SYSTEM_MERGED = Notice(
@@ -51,47 +52,22 @@ class TextMessage:
 
 
 def read_messages(raw_messages: Sequence[object]) -> Iterator[TextMessage]:
-    """Read messages in OpenAI's shape. Nothing else in the engine looks inside one."""
-    for index, message in enumerate(raw_messages):
+    """Read messages in OpenAI's shape, and refuse what the engine cannot use."""
+    try:
+        messages = openai.read_messages(raw_messages)
+    except HTTPError as error:
+        raise ConfigError(Problem(message=error.message, field="messages")) from None
+    for index, message in enumerate(messages):
         place = f"messages[{index}]"
-        if not isinstance(message, Mapping):
-            _refuse(f"{place} is {quote(message)}", "give an object with a role and content")
-        role = message.get("role")
-        if (
-            role in ("tool", "function")
-            or message.get("tool_calls")
-            or message.get("function_call")
-        ):
+        if message.role == "tool" or message.tool_calls:
             _refuse(f"{place} is a tool call or result", "the embedded runner has no tools")
-        if not isinstance(role, str) or role not in _ROLES:
-            _refuse(f"{place} has the role {quote(role)}", "use system, user or assistant")
-
-        content = message.get("content")
-        reasoning = ""
-        if role == "assistant":
-            reasoning = thought_of(message) or ""
-            if content is None:
-                content = ""
-        content = _read_content(content, place)
-        if not isinstance(reasoning, str):
-            _refuse(f"{place} has the reasoning {quote(reasoning)}", "give text")
-        yield TextMessage(role=_ROLES[role], content=content, reasoning=reasoning)
-
-
-def _read_content(content: object, place: str) -> str:
-    if isinstance(content, str):
-        return content
-    if not isinstance(content, list | tuple):
-        _refuse(f"{place} has the content {quote(content)}", "give text or a list of text parts")
-    texts = []
-    for part in content:
-        if isinstance(part, Mapping) and part.get("type") != "text":
-            message = f"{place} has a part of type {quote(part.get('type'))}"
-            _refuse(message, "the embedded runner takes text only, no images, audio or files")
-        if not isinstance(part, Mapping) or not isinstance(part.get("text"), str):
-            _refuse(f"{place} has the part {quote(part)}", 'give {"type": "text", "text": "…"}')
-        texts.append(part["text"])
-    return "\n".join(texts)
+        if not message.parts and message.role != "assistant":
+            _refuse(f"{place} has no content", "give text or a list of text parts")
+        if not message.is_plain_text:
+            hint = "the embedded runner takes text only, no images, audio or files"
+            _refuse(f"{place} has a part that is not text", hint)
+        reasoning = message.thinking if message.role == "assistant" else ""
+        yield TextMessage(role=message.role, content=message.text, reasoning=reasoning)
 
 
 def _refuse(message: str, hint: str) -> NoReturn:
@@ -100,7 +76,7 @@ def _refuse(message: str, hint: str) -> NoReturn:
 
 def with_system_prompt(messages: list[TextMessage], system_prompt: str) -> list[TextMessage]:
     """Put `system_prompt` first in a chat that has no system message, or only blank ones."""
-    if any(message.role == "system" and message.content.strip() for message in messages):
+    if any(message.role == "system" and has_text(message.content) for message in messages):
         return messages
     turns = [message for message in messages if message.role != "system"]
     return [TextMessage(role="system", content=system_prompt), *turns]

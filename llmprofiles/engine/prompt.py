@@ -16,8 +16,8 @@ from llmprofiles.engine.context import ModelContext
 from llmprofiles.engine.thinking import Phase, ThoughtPlan
 from llmprofiles.engine.tokens import Vocabulary
 from llmprofiles.parsing.chat_template import ThoughtFormat
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.thinking import EFFORTS, TEMPLATE_KEY, only_in_chats, template_arguments
+from llmprofiles.settings.value_types import thaw
 
 Prompt = str | Sequence[int | str] | Sequence[Mapping[str, Any]]
 """A prompt is raw text, token ids (text may be mixed in), or chat messages."""

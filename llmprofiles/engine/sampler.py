@@ -29,8 +29,8 @@ from llmprofiles.engine.tokens import (
     at_least_highest,
     softmax,
 )
+from llmprofiles.settings.chain import STAGES, is_dynamic
 from llmprofiles.settings.config import SamplingConfig
-from llmprofiles.settings.stages import STAGES, is_dynamic
 
 _STAGES_THAT_MOVE_FEW_TOKENS = ("logit_bias", "penalties", "dry")
 _STAGES_WITH_HISTORY = ("penalties", "dry", "adaptive_p")

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from llmprofiles.base.errors import ConfigError, EngineError, Problem, did_you_mean, quote
 from llmprofiles.base.origin import Origin
-from llmprofiles.engine.schema_process import SchemaProcess
-from llmprofiles.engine.schema_worker import MOST_SECONDS, UNCHECKED
+from llmprofiles.engine.constraints.process import SchemaProcess
+from llmprofiles.engine.constraints.worker import SCHEMA_SECONDS, UNCHECKED
 from llmprofiles.parsing.constraints import check_constraint, dead_references
 from llmprofiles.parsing.table import Table
 
@@ -131,7 +131,7 @@ class Judge:
         fault = self._process.ask("check", schema, document)
         if fault is None:
             message = (
-                f"the {check_name} took more than {MOST_SECONDS:g} s on this answer; "
+                f"the {check_name} took more than {SCHEMA_SECONDS:g} s on this answer; "
                 "rewrite it so that its repeats do not match the same text"
             )
             raise EngineError(message, code="check_too_slow")

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from llmprofiles.base.words import listed
+from llmprofiles.base.errors import listed
 from llmprofiles.evals.cases import Case
 from llmprofiles.evals.run import EvalResult
 

@@ -10,38 +10,37 @@ import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from queue import SimpleQueue
 from typing import Any
 
-from llmprofiles.base.errors import ConfigError, EngineError, HTTPError, Notice, Problem, quote
+from llmprofiles.base.errors import ConfigError, EngineError, Notice, Problem
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.url import URL
-from llmprofiles.core.content import Form, Json
+from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.differences import acting_values
-from llmprofiles.core.events import Delta, End
-from llmprofiles.core.layer import Layer
+from llmprofiles.core.layer import Layer, Stack
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.engine.bounds import WAITING_PER_SLOT
 from llmprofiles.evals.cases import Case, CaseFile, check_surrogates
 from llmprofiles.evals.run import EvalConfig, EvalJob, EvalOutput, Preflight
-from llmprofiles.resolver import Resolver
-from llmprofiles.server.backends.planner import ServerPlanner, on_top_of, outgoing
-from llmprofiles.server.backends.thought_watch import ThoughtWatch
-from llmprofiles.server.calls import Call, Outline, Plan, Reading, Tally
-from llmprofiles.server.offers import Offer
-from llmprofiles.tools.common.openai_compatible import CONTENT
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import HTTPError, ParsedRequest, PromptOutline, dumps
+from llmprofiles.protocols.messages import Delta, End, Json
+from llmprofiles.settings.fields import fields_of
 from llmprofiles.tools.common.server import ServerSettings
-from llmprofiles.tools.registry import SERVERS
-from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed, server_root
+from llmprofiles.tools.registry import UPSTREAMS
+from llmprofiles.upstream.client import BlockingClient, Reply, RequestFailed
+from llmprofiles.upstream.planner import Planner, UpstreamRequest, on_top_of
+from llmprofiles.upstream.replies import ReplyProgress, Translator
+from llmprofiles.upstream.server_info import ServerInfo
 
 RETRY_PAUSES = (1.0, 2.0, 4.0, 8.0, 16.0)
 """A busy server is asked again after each of these pauses, in seconds."""
 
 _BUSY_STATUSES = (429, 503)
 _BAD_CASE_STATUSES = (400, 413, 422)
-_NOT_SETTINGS = CONTENT | {"stream", "stream_options", "n", "n_cmpl"}
+_NOT_SETTINGS = {*openai.CHAT.content_keys, "user", "stream", "stream_options", "n", "n_cmpl"}
 _HIDDEN_BUT_IN_KEYS = {"llama.cpp": {"n_keep", "cache_prompt"}}
 """The server hides these fields, but the keys of stored results hold their defaults."""
 
@@ -64,23 +63,22 @@ class UpstreamAdapter:
         raw: bool,
     ) -> None:
         """`request` is the body of `--request`. With `raw`, prompts are text and not chats."""
-        self._kind = SERVERS[kind]
-        if self._kind.takes_base_url:
-            url = url.without_ending("/chat/completions", "/completions")
-        else:
-            url = server_root(url)
+        self._kind = UPSTREAMS[kind]
+        url = self._kind.root(url)
         self._client = BlockingClient(url, key, key_variable=key_variable, timeout=timeout)
         self.url = self._client.url
         self.notices: list[Notice] = []
         self._request = {name: request[name] for name in request if name not in _NOT_SETTINGS}
         check_surrogates(self._request, Origin("cli", "--request"))
-        self._form: Form = "text" if raw else "chat"
-        self._server_settings = ServerSettings(self._kind.tool)
+        self._own_api = openai.COMPLETIONS if raw else openai.CHAT
+        """A case is a request in this API, which goes on in the server's."""
+        self._servers_api = self._kind.apis[self._own_api.form]
+        self._server_settings = ServerSettings(tool=self._kind.tool)
         self._requested_model: str | None = None
         """Requests name this model. A server that has only one needs no name."""
         self._running_model: str | None = None
-        self._planners: dict[str, ServerPlanner] = {}
-        self._job_planners: dict[str, ServerPlanner] = {}
+        self._planners: dict[str, Planner] = {}
+        self._job_planners: dict[str, Planner] = {}
         """These put no limit on the seed, since the run chooses it and no client does."""
 
     @property
@@ -89,7 +87,7 @@ class UpstreamAdapter:
 
     def ask_server(self, stack: Stack, *, model_defaults: bool) -> None:
         """Learn the server's own settings, and which of its models `stack` leads to."""
-        resolution = Resolver(stack).resolve()
+        resolution = Blocks(stack).base
         if resolution.origin("model").layer != "default":
             self._requested_model = resolution.runtime.model
         asyncio.run(self._ask_server(stack, model_defaults))
@@ -102,7 +100,7 @@ class UpstreamAdapter:
 
         Raises `ConfigError` if the server cannot hold one of its limits.
         """
-        stack = on_top_of(self._server_settings, Resolver(stack))
+        stack = on_top_of(self._server_settings, Blocks(stack).stack)
         stack = stack._replace(assumed_model=self._running_model)
         planner = self._new_planner(stack)
         planner.check()
@@ -121,7 +119,7 @@ class UpstreamAdapter:
                 hint="give 1 or more",
             )
             raise ConfigError(problem)
-        return Preflight(notices=list(plan.report.notices), fingerprints=self._fingerprints(config))
+        return Preflight(notices=list(plan.notices), fingerprints=self._fingerprints(config))
 
     def job_body(self, job: EvalJob, seed: int | None) -> Json:
         """Return the request for a job. Raises `HTTPError` if the server cannot take its prompt."""
@@ -134,101 +132,72 @@ class UpstreamAdapter:
         """Return a plain request for one token, with none of the config's settings."""
         stack = Stack(fields=config.resolution.fields, model=self._server_settings.model)
         prompt: Any = "Hi"
-        if self._form == "chat":
+        if self._own_api is openai.CHAT:
             prompt = [{"role": "user", "content": "Hi"}]
         return self._body(self._new_planner(stack), prompt, {"temperature": 0, "n_predict": 1})
 
     def send(self, body: Json) -> Reply:
-        return self._client.send(self._path_of(self._kind.routes[self._form]), body)
+        return self._client.send(self._path_of(self._servers_api.path), body)
 
     def read_reply(self, reply: Reply, seed: int | None) -> EvalOutput:
         """Return what a reply with status 200 holds."""
-        text = ""
-        reasoning = ""
-        watch = ThoughtWatch()
-        for event in map(watch.passing, self._kind.reader().whole(reply.text.encode())):
-            if isinstance(event, Delta):
-                if not isinstance(event.text, str) or not isinstance(event.thinking, str):
-                    break
-                text += event.text
-                reasoning += event.thinking
-            elif isinstance(event, End):
-                n_tokens = 0
-                if isinstance(event.completion_tokens, int):
-                    n_tokens = event.completion_tokens
-                return EvalOutput(
-                    text=text,
-                    reasoning=reasoning,
-                    tokens=None,
-                    n_tokens=n_tokens,
-                    seed=seed,
-                    finish_reason=event.finish_reason,
-                    notices=event.notices,
-                )
-        message = f"{self.url} did not answer in text; check --upstream-kind"
-        raise RequestFailed(message, code="broken")
+        progress = ReplyProgress(self._kind, self._parse({}))
+        try:
+            *deltas, end = Translator(self._servers_api, progress).whole(reply.text.encode())
+        except HTTPError as error:
+            raise RequestFailed(f"{self.url}: {error}", code="broken") from None
+        assert isinstance(end, End)
+        return EvalOutput(
+            text="".join(delta.text for delta in deltas if isinstance(delta, Delta)),
+            reasoning="".join(delta.thinking for delta in deltas if isinstance(delta, Delta)),
+            tokens=None,
+            n_tokens=end.usage.completion_tokens,
+            seed=seed,
+            finish_reason=end.finish_reason,
+            notices=end.notices,
+        )
 
     async def _ask_server(self, stack: Stack, model_defaults: bool) -> None:
-        kind = self._kind
-        settings = await kind.read_settings(self._look_up, "", stack.fields, model_defaults)
-        if not self._requested_model and settings.by_model and kind.picks_a_model:
-            self._requested_model = await self._pick_model()
-        model = self._requested_model
-        if not model and (settings.by_model or kind.needs_model):
+        info = ServerInfo(self._kind, self._look_up, stack.fields, model_defaults=model_defaults)
+        model = await info.choose_model(self._requested_model)
+        try:
+            self._kind.check_model(model.name)
+            has_model = bool(model.name) or not model.settings.differ_by_model
+        except HTTPError:
+            has_model = False
+        if not has_model:
             message = "the server needs a model's name"
             raise ConfigError(Problem(message=message, hint="give --model", code="model_required"))
-        if model and settings.by_model:
-            settings = await kind.read_settings(self._look_up, model, stack.fields, model_defaults)
-        else:
-            model = settings.props.get("model_path") or model
-        if not model:
-            model = next(iter(await kind.read_models(self._look_up)), None)
-        self._running_model = model
-        self._server_settings = settings
+        self.notices += model.notices
+        self._requested_model = model.name
+        self._running_model = model.file_name or model.name or model.running
+        self._server_settings = model.settings
 
-    async def _pick_model(self) -> str:
-        models = await self._kind.read_models(self._look_up)
-        if not models:
-            raise EngineError(f"{self.url} has no models", code="no_models")
-        model = min(models)
-        if len(models) > 1:
-            message = f"no model is named, so {quote(model)} runs, the first by name"
-            notice = Notice(kind="info", field="model", message=message, code="first_model")
-            self.notices.append(notice)
-        return model
-
-    async def _look_up(self, route: str, body: Json | None) -> Json:
+    async def _look_up(
+        self, route: str, body: Json | None = None, *, may_load: bool = False
+    ) -> Json:
         try:
             return self._client.json(self._path_of(route), body)
         except RequestFailed as error:  # A kind of server tells a missing route by its status.
-            raise HTTPError(error.status or 502, str(error)) from None
+            raise HTTPError(error.status or 502, str(error), code=error.code) from None
 
     def _path_of(self, route: str) -> str:
-        return self._kind.route_under(self._client.address.path, route)
+        return self._kind.route(self._client.address, route)
 
-    def _new_planner(self, stack: Stack) -> ServerPlanner:
-        return ServerPlanner(Offer(None, stack, ()), self._kind, self._server_settings)
+    def _new_planner(self, stack: Stack) -> Planner:
+        return Planner(stack, self._kind, self._server_settings)
 
-    def _plan(self, planner: ServerPlanner, overrides: Json) -> Plan:
-        outline = Outline(form=self._form, tools_key=None, prompts=1)
-        return planner.plan(self._request | overrides, outline)
+    def _plan(self, planner: Planner, overrides: Json) -> UpstreamRequest:
+        return planner.plan(self._request | overrides, PromptOutline(form=self._own_api.form))
 
-    def _body(self, planner: ServerPlanner, prompt: Any, overrides: Json) -> Json:
-        prompt_key = "messages" if self._form == "chat" else "prompt"
-        body = self._request | {prompt_key: prompt}
-        call = Call(
-            form=self._form,
-            body=body,
-            offer=planner.offer,
-            plan=self._plan(planner, overrides),
-            model=self._requested_model,
-            shown_model="",
-            reading=Reading(body),
-            name=None,
-            upstream="",
-            tally=Tally(),
-        )
-        return dict(json.loads(outgoing(call, self._kind)))
+    def _parse(self, content: Json) -> ParsedRequest:
+        return self._own_api.parse(content, fields_of())
+
+    def _body(self, planner: Planner, prompt: Any, overrides: Json) -> Json:
+        prompt_key = "messages" if self._own_api is openai.CHAT else "prompt"
+        request = self._parse({prompt_key: prompt})
+        model = self._requested_model or self._request.get("model")
+        return self._plan(planner, overrides).body(request, self._servers_api, model)
 
     def _fingerprints(self, config: EvalConfig) -> list[str]:
         """Spell out every value that runs, whether it is sent or the server applies it itself.
@@ -236,13 +205,17 @@ class UpstreamAdapter:
         The keys of stored results are made from these texts, so they cannot change.
         """
         hidden = self._server_settings.hidden - _HIDDEN_BUT_IN_KEYS.get(self._kind.name, set())
-        settings = self._server_settings._replace(applies_its_own=False, hidden=hidden)
-        planner = ServerPlanner(self._planners[config.name].offer, self._kind, settings)
+        settings = replace(self._server_settings, applies_its_own=False, hidden=hidden)
+        planner = Planner(self._planners[config.name].blocks.stack, self._kind, settings)
         plan = self._plan(planner, config.overrides)
         resolution = config.resolution
         # A value that is left to the server may be any, so it is unlike every value that is sent.
         in_effect = [acting_values(resolution, config.overrides), sorted(plan.unknown)]
-        sent = [plan.settings.decode(), resolution.config.seed, resolution.runtime.system_prompt]
+        sent = [
+            dumps(plan.spelt).decode(),
+            resolution.config.seed,
+            resolution.runtime.system_prompt,
+        ]
         return [json.dumps(in_effect), json.dumps(sent)]
 
 

@@ -80,9 +80,6 @@ def cache_entry(model: ModelRef, cache: CachePlace = DEFAULT_CACHE) -> ModelCach
     return ModelCacheEntry(folder=cache_folder(cache) / "urls" / digest[:16])
 
 
-slot_of = cache_entry  # SHIM
-
-
 def hub_cache_folder() -> Path:
     """Return Hugging Face's cache, found without its library, which is slow and may be absent."""
     user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"

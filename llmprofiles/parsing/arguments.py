@@ -11,8 +11,7 @@ from llmprofiles.base.origin import Span
 from llmprofiles.settings import value_types
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import Bare, Invalid, expected, is_false, read_json_text
-from llmprofiles.settings.stages import STAGE_LETTERS
-from llmprofiles.settings.value_types import ValueType
+from llmprofiles.settings.value_types import STAGE_LETTERS, ValueType
 
 UNCERTAIN = "\0"
 """This character marks text that only a run could settle.

@@ -16,14 +16,11 @@ from llmprofiles.parsing.text import Text, read_file
 from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable
 from llmprofiles.settings.foreign_names import FOREIGN_STAGES
 from llmprofiles.settings.scalars import Invalid, is_false, normal, read_text, read_wide_integer
-from llmprofiles.settings.stages import LISTABLE, STAGE_SPELLINGS
 from llmprofiles.settings.thinking import as_meant
-from llmprofiles.settings.value_types import DRAW_A_SEED, split_stages
+from llmprofiles.settings.value_types import DRAW_A_SEED, LISTABLE, STAGE_SPELLINGS, split_stages
 
 FIELDS_WITH_EXTRA_CHECKS = frozenset({"seed", "model", *OTHER_IN_SLOT})
 """For these fields, a value of the right type and range is not yet enough."""
-
-NEEDS_MORE = FIELDS_WITH_EXTRA_CHECKS  # SHIM
 
 
 class LayerBuilder:

@@ -13,7 +13,7 @@ from typing import Any
 from llmprofiles.base.errors import Problem, printable, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, Text
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.value_types import thaw
 
 _MAX_DETAIL_LENGTH = 160
 

@@ -392,6 +392,3 @@ def shortest_float32(value: float) -> float:
         if abs(candidate) < _FLOAT32_MAX and _FLOAT32.unpack(_FLOAT32.pack(candidate))[0] == value:
             return candidate
     return value
-
-
-as_meant = shortest_float32  # SHIM

@@ -103,7 +103,3 @@ def too_many(span: Span) -> ConfigError:
     """Return the error for a file whose values, words or lines pass their limit at `span`."""
     message = f"this is past the limit of {MAX_VALUES} values in a file"
     return error_at(span, message, hint="split it", code="too_large")
-
-
-inner = table_at  # SHIM
-tables = tables_at  # SHIM

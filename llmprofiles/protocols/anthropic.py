@@ -367,7 +367,11 @@ class MessagesApi(WireApi):
     _content = {"anyOf": [TEXT, array(_block)]}
     _message = record({"role": {"enum": list(_ROLES)}, "content": _content})
     request_schema = request_schema(
-        {"messages": array(_message, minItems=1, examples=[[{"role": "user", "content": "Hello"}]])},
+        {
+            "messages": array(
+                _message, minItems=1, examples=[[{"role": "user", "content": "Hello"}]]
+            )
+        },
         {
             "system": _content,
             "stop_sequences": array(TEXT),
@@ -439,7 +443,11 @@ class MessagesApi(WireApi):
         content["messages"] = [_write_message(message) for message in messages]
         if prompt.tools:
             content["tools"] = [
-                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                {
+                    "name": tool.name,
+                    "description": tool.description,
+                    "input_schema": tool.parameters,
+                }
                 for tool in prompt.tools
             ]
             kind = "any" if prompt.tool_choice == "required" else prompt.tool_choice
@@ -463,7 +471,9 @@ class MessagesApi(WireApi):
             output_config["effort"] = effort
         if "json_schema" in values:
             output_config["format"] = {"type": "json_schema", "schema": values.pop("json_schema")}
-        thinking = _write_thinking(values.pop("reasoning", None), values.pop("reasoning_budget", None))
+        thinking = _write_thinking(
+            values.pop("reasoning", None), values.pop("reasoning_budget", None)
+        )
         keys = super().spell(values)
         if thinking:
             keys["thinking"] = thinking

@@ -208,7 +208,6 @@ class WireApi(ABC):
     title: str
     """Messages call it this."""
     paths: tuple[str, ...]
-    """The first is the one that requests are sent to, and that the OpenAPI description lists."""
     other_paths: tuple[str, ...] = ()
     """These routes generate nothing, and their errors have this API's shape."""
     form: Form = "chat"
@@ -228,6 +227,11 @@ class WireApi(ABC):
     request_schema: Json = {"type": "object"}
     reply_schema: Json = {"type": "object"}
     error_schema: Json = ref("Error")
+
+    @property
+    def path(self) -> str:
+        """Requests are sent to this path, and the OpenAPI description lists it."""
+        return self.paths[0]
 
     # From a client's body.
 
@@ -412,12 +416,12 @@ def optional(holder: Json, key: str, kind: type[_T], place: str = "") -> _T:
 
 def objects(value: object, place: str, expected: str = "a list") -> Iterator[tuple[str, Json]]:
     """Yield each member of a list of objects, with its place."""
-    if not isinstance(value, list):
+    if not isinstance(value, list | tuple):
         raise wrong(place, expected, value)
     for index, member in enumerate(value):
-        if not isinstance(member, dict):
+        if not isinstance(member, Mapping):
             raise wrong(f"{place}[{index}]", _KINDS[dict], member)
-        yield f"{place}[{index}]", member
+        yield f"{place}[{index}]", dict(member)
 
 
 def of_kind(value: Any, kind: type[_T]) -> _T:

@@ -9,8 +9,25 @@ from llmprofiles.protocols.messages import Delta, End, Json, ReplyPart, Usage
 from llmprofiles.protocols.openai import TextCompletions
 from llmprofiles.settings.schema_parts import TEXT, record, ref
 
-COUNTED_FIELDS = ("index", "stop", "tokens_evaluated", "tokens_predicted")
+_COUNTED_FIELDS = ("index", "stop", "tokens_evaluated", "tokens_predicted")
 """A reply needs these members for its tokens to be counted, whatever `response_fields` picks."""
+
+
+def with_counted_fields(body: Json) -> Json:
+    """Return a body whose `response_fields`, if it has any, leave the token counts in."""
+    picked = body.get("response_fields")
+    if not isinstance(picked, list) or not picked:
+        return body
+    return body | {"response_fields": [*picked, *_COUNTED_FIELDS]}
+
+
+def drop_counted_fields(document: Json, settings: Json) -> None:
+    """Take out of a reply what `with_counted_fields` added. Only a last event is cut down."""
+    picked = settings.get("response_fields")
+    if isinstance(picked, list) and picked and document.get("stop"):
+        for name in _COUNTED_FIELDS:
+            if name not in picked:
+                document.pop(name, None)
 
 
 class _NativeWriter(ReplyWriter):

@@ -79,11 +79,11 @@ BESIDE_OPTIONS = {
 ONLY_OLLAMA_READS = ("keep_alive", "truncate", "shift")
 """Its clients send these keys to any server."""
 
-_FIELD_OF_OPTION = {"num_keep": "n_keep", "penalize_newline": "penalize_nl"}
+FIELD_OF_OPTION = {"num_keep": "n_keep", "penalize_newline": "penalize_nl"}
 """The names of these options are no alias of their fields."""
 _READ_LATER = ("profile", OPTIONS["n_ctx"])
 """These options are no sampling fields, but the router or the back end may take them."""
-_LOADING_OPTIONS = {
+LOADING_OPTIONS = {
     *MACHINE_OPTIONS.values(),
     *("main_gpu", "numa", "low_vram", "f16_kv", "use_mmap", "use_mlock", "draft_num_predict"),
 }
@@ -114,12 +114,12 @@ def _read_options(request: ParsedRequest, fields: FieldTable) -> None:
     request.settings.pop("options", None)
     reader = request_reader(fields)
     for key, value in options.items():
-        name = _FIELD_OF_OPTION.get(key, key)
+        name = FIELD_OF_OPTION.get(key) or key
         if reader.reads(name) or key in _READ_LATER:
             request.set(name, value, f"options.{key}")
         elif is_blank(value):
             continue
-        elif key in _LOADING_OPTIONS:
+        elif key in LOADING_OPTIONS:
             request.ignore(f"options.{key}", "only the operator sets it")
         else:
             request.ignore(f"options.{key}", "there is no such option")
@@ -382,7 +382,9 @@ class OllamaApi(WireApi):
         if not is_blank(request.content.get(self.prompt_key)):
             super().check_content(request)
             return
-        picks = {key: request.body[key] for key in ("model", "profile") if key in request.body}
+        picks: Json = {
+            key: request.body[key] for key in ("model", "profile") if key in request.body
+        }
         request.settings = picks
         request.notices = [_NOT_LOADED]
         request.only_loads = True

@@ -27,6 +27,7 @@ from llmprofiles.protocols.api import (
     request_schema,
     required,
     sse_event,
+    unsupported,
     wrong,
 )
 from llmprofiles.protocols.messages import (
@@ -95,6 +96,8 @@ def _read_message(message: Json, place: str) -> Message:
     role = message.get("role")
     if not isinstance(role, str) or role not in ROLES:
         raise wrong(f"{place}.role", f"one of {', '.join(ROLES)}", role)
+    if message.get("function_call"):
+        raise unsupported(f"{place}.function_call", message["function_call"], "use tool_calls")
     calls = objects(message.get("tool_calls") or [], f"{place}.tool_calls")
     thinking_key = next((key for key in _THINKING_KEYS if message.get(key)), _THINKING_KEYS[0])
     return Message(
@@ -364,6 +367,19 @@ def _read_usage(document: Json) -> Usage | None:
     return None
 
 
+def wants_usage(settings: Json) -> bool:
+    """Tell whether a request asks for the extra event with a stream's token counts."""
+    options = settings.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
+def with_usage_event(body: Json) -> Json:
+    options = body.get("stream_options")
+    if not isinstance(options, dict):
+        options = {}
+    return body | {"stream_options": options | {"include_usage": True}}
+
+
 def is_usage_event(document: Json) -> bool:
     """Tell whether this is the extra event with which a stream gives its token counts."""
     return bool(document.get("usage")) and document.get("choices") == []
@@ -377,7 +393,7 @@ def repeat_thinking(document: Json) -> None:
             message.setdefault("reasoning_content", message["reasoning"])
 
 
-def join_stream(events: Sequence[Json], usage: Usage | None) -> Json:
+def join_stream(events: Sequence[Json], usage: Usage) -> Json:
     """Return the whole reply that the events of a stream add up to."""
     reply: Json = {}
     by_index: dict[int, Json] = {}
@@ -391,9 +407,7 @@ def join_stream(events: Sequence[Json], usage: Usage | None) -> Json:
             reply["object"] = "chat.completion"
             message = choice.pop("delta")
             choice["message"] = message | {"content": message.get("content") or ""}
-    if usage:
-        reply["usage"] = _write_usage(usage)
-    return reply
+    return reply | {"usage": _write_usage(usage)}
 
 
 def _append(whole: Json, piece: Json) -> None:
@@ -458,8 +472,7 @@ class _CompletionWriter(ReplyWriter):
     def closing(self, end: End) -> bytes:
         choice = self._choice((), end.finish_reason) | {"logprobs": None}
         events = [self.head | {"choices": [choice]}]
-        options = self.context.request.settings.get("stream_options")
-        if isinstance(options, dict) and options.get("include_usage") is True:
+        if wants_usage(self.context.request.settings):
             events.append(self.head | {"choices": [], "usage": _write_usage(end.usage)})
         events[-1] |= _timings(end) | notices_member(end.notices)
         return b"".join(map(sse_event, events)) + DONE
@@ -585,7 +598,7 @@ class CompletionApi(WireApi):
     def stream_keys(self, stream: bool) -> Json:
         if not stream:
             return {}
-        return {"stream": True, "stream_options": {"include_usage": True}}
+        return with_usage_event({"stream": True})
 
     def read_reply(self, document: Json) -> ReplyPart:
         part = ReplyPart(usage=_read_usage(document))

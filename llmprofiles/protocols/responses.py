@@ -185,7 +185,9 @@ def _read_tools(conversation: Conversation, content: Json) -> None:
 def _write_items(message: Message) -> list[Json]:
     content = _write_content(message)
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+        return [
+            {"type": "function_call_output", "call_id": message.tool_call_id, "output": content}
+        ]
     items: list[Json] = []
     if message.thinking:
         thinking = [{"type": "reasoning_text", "text": message.thinking}]

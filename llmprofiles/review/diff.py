@@ -14,13 +14,12 @@ from llmprofiles.core.differences import (
     differing_values,
     limits_differ,
 )
-from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.models.store import find_model
 from llmprofiles.parsing.builder import LayerBuilder
-from llmprofiles.parsing.table import inner
+from llmprofiles.parsing.table import table_at
 from llmprofiles.resolver import Resolver
 from llmprofiles.review.importing import read_server
 from llmprofiles.settings.fields import fields_of
@@ -32,7 +31,7 @@ from llmprofiles.sources.profiles import LIVE_FORMAT, locate_profile, read_any
 from llmprofiles.sources.search import Address, is_url, split_address
 from llmprofiles.sources.stack import load_stack
 from llmprofiles.tools.common.source import Source
-from llmprofiles.tools.llama_cpp.read_props import unshown_fields
+from llmprofiles.tools.llama_cpp.props import unshown_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,7 +197,7 @@ def _server_side(name: str, source: Source) -> DiffSide:
 
 def _shown_limits(source: Source, origin: Origin) -> tuple[Limit, ...]:
     builder = LayerBuilder(source.fields)
-    for field, shown in inner(source.table, "limits").items():
+    for field, shown in table_at(source.table, "limits").items():
         if field in source.fields.sampling and isinstance(shown, dict):
             rules = {rule: shown[rule] for rule in RULES if rule in shown}
             add_limit(builder, field, rules, origin)

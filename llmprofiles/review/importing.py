@@ -9,8 +9,7 @@ from typing import Any
 from llmprofiles.base.errors import LOSSES, ConfigError, Notice, printable
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.model_ref import ModelRef

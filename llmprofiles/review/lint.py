@@ -14,9 +14,8 @@ from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.blocks import NO_MODEL
 from llmprofiles.core.conditions import Condition, last_part, may_hold_together, possible_modes
 from llmprofiles.core.fold import origins_in
-from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import combine
-from llmprofiles.core.stack import Stack
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.constraints import dead_references
 from llmprofiles.parsing.json_file import load_json
@@ -24,8 +23,8 @@ from llmprofiles.parsing.text import read_file, shown_path
 from llmprofiles.resolver import Resolver
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.sources import detection
+from llmprofiles.sources.detection import is_our_server_file
 from llmprofiles.sources.environment import Environment
-from llmprofiles.sources.other_programs import is_our_servers
 from llmprofiles.sources.profiles import profile_layers
 from llmprofiles.sources.search import SUFFIXES, split_address
 from llmprofiles.tools.common.file_names import WORTH_CHECKING
@@ -165,7 +164,7 @@ def _holds_a_schema(path: Path) -> bool:
 def _configures_a_server(path: Path) -> bool:
     try:
         source = detection.open_source(path, fields_of())
-        return is_our_servers(source.document, source.fields) and not detection.detect(source)
+        return is_our_server_file(source.document, source.fields) and not detection.detect(source)
     except ConfigError:
         return False
 
@@ -226,7 +225,7 @@ def _lint_stack(path: Path, load: Callable[[], Stack]) -> Iterator[LintFinding]:
     yield from _dead_references(stack.layers, path)
 
     notices: list[Notice] = []
-    for resolution in resolver.cases():
+    for resolution in resolver.per_block():
         notices += [notice for notice in resolution.notices if notice.code != NO_MODEL]
     own_origins = origins_in(_own_layers(stack))
     for notice in dict.fromkeys(notices):

@@ -13,10 +13,9 @@ from llmprofiles.base.files import bundled, write_atomically
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.differences import differing_values
 from llmprofiles.core.fold import token_cap
-from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import Text, read_file
 from llmprofiles.parsing.yaml_file import load_document
@@ -25,8 +24,7 @@ from llmprofiles.settings.fields import OTHER_IN_SLOT, flag_of
 from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.thinking import TEMPLATE_KEY
 from llmprofiles.sources.environment import Environment
-from llmprofiles.sources.merged_profile import merged
-from llmprofiles.sources.profile_file import Profile, read_profile
+from llmprofiles.sources.profile_file import Profile, merge_layers, read_profile
 from llmprofiles.sources.profile_writer import (
     NO_STYLING,
     Styling,
@@ -231,7 +229,7 @@ class _ProfileDraft:
         message = "the profiles' values are copied, since extends would apply them in another order"
         self.notices.append(Notice(kind="info", field=None, message=message, code="values_copied"))
         layers = [*self._stack.profiles, Layer(settings=self.new_settings)]
-        return merged(layers, reject=self._stack.reject)
+        return merge_layers(layers, reject=self._stack.reject)
 
     def _extends_keeps_the_order(self, base: Profile) -> bool:
         """Tell whether `extends` gives the values that the profiles gave as they were named."""
@@ -279,7 +277,7 @@ class _ProfileDraft:
                 if clamping:
                     layers.append(Layer(limits=clamping, when=layer.when))
         layers.append(Layer(limits=tuple(self._new_limits)))
-        added = merged(layers, reject=self._stack.reject)
+        added = merge_layers(layers, reject=self._stack.reject)
         limits = (*profile.layer.limits, *added.layer.limits)
         for field in fields_with_mixed_policies(limits):
             message = f"the limits on {field} become one, which rejects, as one of them did"

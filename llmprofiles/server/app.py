@@ -1,4 +1,4 @@
-"""The ASGI application: the guard, the routes, and one place where failures become replies."""
+"""The ASGI application: the guard, the routes, and the one place where failures become replies."""
 
 import asyncio
 import contextlib
@@ -7,92 +7,105 @@ import time
 from collections.abc import AsyncIterator
 
 from starlette import routing
-from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect
-from starlette.routing import BaseRoute, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from llmprofiles.base.errors import Error, HTTPError, Notice, printable, quote
-from llmprofiles.core.content import Json
-from llmprofiles.server import api_routes, playground, reload, routes, wire
-from llmprofiles.server.apis.registry import API_AT, api_at
-from llmprofiles.server.backends.backend import Backend
-from llmprofiles.server.calls import Reading
-from llmprofiles.server.config import ANYONE
-from llmprofiles.server.faults import CLIENT_LEFT, busy, refusal_of
+from llmprofiles.base.errors import NOTICES_HEADER, Error, Notice, printable, quote
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import HTTPError
+from llmprofiles.protocols.messages import Json
+from llmprofiles.protocols.registry import APIS, api_at
+from llmprofiles.server import reload
+from llmprofiles.server.errors import CLIENT_LEFT, OUR_FAULT, as_http_error
+from llmprofiles.server.generate import GenerationEndpoint
 from llmprofiles.server.guard import Guard
-from llmprofiles.server.pipeline import Visit
-from llmprofiles.server.router import Router
-from llmprofiles.server.state import VISIT, State
+from llmprofiles.server.playground import Playground
+from llmprofiles.server.replies import ERROR_HEADER, error_response
+from llmprofiles.server.router import RequestContext
+from llmprofiles.server.routes import OtherRoutes
+from llmprofiles.server.state import CONTEXT, ServerState
+from llmprofiles.upstream.connection import PASSED_HEADERS
 
 log = logging.getLogger("llmprofiles.server")
 
 
-def create_app(state: State, guard: Guard) -> ASGIApp:
-    watcher, gauge = state.watcher, state.metrics.gauge
-    gauge("in_flight", "Generations that run or wait.", lambda: state.backends.in_flight)
-    gauge("config_version", "Goes up by one with each reload.", lambda: watcher.version)
-    gauge("config_broken", "1 while the files do not load.", lambda: bool(watcher.error))
-    state.metrics.upstreams = state.upstreams
-    if request_log := state.request_log:
-        gauge("request_log_lost", "Lines that were not written.", lambda: request_log.lost)
-    table = [*routes.routes(state), *api_routes.routes(state), *playground.routes(state)]
-    app = _App(state, guard, table)
+def create_app(state: ServerState, guard: Guard) -> ASGIApp:
+    _add_gauges(state)
+    app = ServerApp(state, guard)
     if not guard.origins:
         return app
-    exposed = [wire.NOTICES_HEADER, *wire.PASSED_HEADERS]
-    return CORSMiddleware(app, guard.origins, ["GET", "POST"], ["*"], expose_headers=exposed)
+    return CORSMiddleware(
+        app,
+        allow_origins=guard.origins,
+        allow_methods=["GET", "POST"],
+        allow_headers=["*"],
+        expose_headers=[NOTICES_HEADER, ERROR_HEADER, *PASSED_HEADERS],
+    )
 
 
-class _App:
-    def __init__(self, state: State, guard: Guard, table: list[BaseRoute]) -> None:
+def _add_gauges(state: ServerState) -> None:
+    watcher = state.watcher
+    request_log = state.request_log
+    add = state.metrics.add_gauge
+    add("in_flight", "Generations that run or wait.", lambda: state.backends.in_flight)
+    add("config_version", "Goes up by one with each reload.", lambda: watcher.version)
+    add("config_broken", "1 while the files do not load.", lambda: bool(watcher.error))
+    if request_log:
+        add("request_log_lost", "Lines that were not written.", lambda: request_log.lost)
+
+
+class ServerApp:
+    """Lets a request in, hands it to Starlette's router, and counts it."""
+
+    def __init__(self, state: ServerState, guard: Guard) -> None:
         self._state = state
         self._guard = guard
-        self._router = routing.Router(table, False, _no_route, lifespan=self._lifespan)
-        self._paths = {getattr(route, "path", "") for route in table}
-        self._direct = {r.path: r.app for r in table if isinstance(r, Route) and r.path in API_AT}
+        routes = [
+            routing.Route(path, GenerationEndpoint(state, api), methods=["POST"])
+            for api in APIS
+            for path in api.paths
+        ]
+        routes += OtherRoutes(state).routes()
+        routes += Playground(state).routes()
+        self._paths = {route.path for route in routes}
+        self._router = routing.Router(
+            routes, redirect_slashes=False, default=_no_route, lifespan=self._lifespan
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await self._router(scope, receive, send)
             return
         scope["app"] = self  # With an app in the scope, the router raises its 405.
-        started, status = time.perf_counter(), 0
+        started = time.perf_counter()
+        status = 0
 
-        async def note_status(message: Message) -> None:
+        async def send_and_note_status(message: Message) -> None:
             nonlocal status
             status = status or message["status"]
             await send(message)
 
         try:
             router = self._state.watcher.current
-            if caller := self._guard.admit(scope, router):
-                scope[VISIT] = Visit(router, caller)
-            direct = self._direct.get(scope["path"]) if scope["method"] == "POST" else None
-            await (direct or self._router)(scope, receive, note_status)
-        except ClientDisconnect:
-            status = CLIENT_LEFT
-        except (Exception, asyncio.CancelledError) as error:
-            refusal, api = _refusal(error, scope), api_at(scope["path"])
-            if status:  # Only a stream can fail after it has begun.
-                await wire.send_events(send, api.error_event(refusal), last=True)
-            else:
-                await wire.send_refusal(send, refusal, api.error(refusal))
-            status = refusal.status
-        path, seconds = scope["path"], time.perf_counter() - started
-        route = path if path in self._paths else "other"  # A client's own path may hold its key.
-        self._state.metrics.count_request(route, status, seconds)
-        if log.isEnabledFor(logging.DEBUG) and route != "/health":
-            log.debug("%s %s %d %.3fs", scope["method"], route, status, seconds)
+            if key := self._guard.admit(scope, router):
+                scope[CONTEXT] = RequestContext(router=router, key=key)
+            await self._router(scope, receive, send_and_note_status)
+        except (Exception, asyncio.CancelledError) as failure:
+            status = await _send_error(failure, scope, receive, send, has_begun=bool(status))
+
+        seconds = time.perf_counter() - started
+        # A path of the client's own making may hold its key.
+        path = scope["path"] if scope["path"] in self._paths else "other"
+        self._state.metrics.count_request(path, status, seconds)
+        if log.isEnabledFor(logging.DEBUG) and path != "/health":
+            log.debug("%s %s %d %.3fs", scope["method"], path, status, seconds)
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:
-        backends, router = self._state.backends, self._state.watcher.current
-        backends.keep(router.destinations)
+        self._state.backends.start_new()
         tasks = [
-            asyncio.create_task(self._greet(router)),
-            asyncio.create_task(self._watch()),
+            asyncio.create_task(self._log_first_notices()),
+            asyncio.create_task(self._watch_config()),
             asyncio.create_task(self._watch_keys()),
         ]
         try:
@@ -100,33 +113,34 @@ class _App:
         finally:
             for task in tasks:
                 task.cancel()
-            await backends.close()
+            await self._state.backends.close()
 
-    async def _greet(self, router: Router[Backend]) -> None:
+    async def _log_first_notices(self) -> None:
         """Tell the operator early what the first request would find."""
-        bodies: list[Json] = [{"model": name} for name in router.setup.models or ()]
-        if router.setup.models is None:
-            bodies = [{"profile": name} for name in (None, *router.offered)]
+        context = RequestContext(router=self._state.watcher.current)
+        config = context.router.config
+        bodies: list[Json] = [{"model": name} for name in config.models or ()]
+        if config.models is None:
+            bodies = [{"profile": name} for name in (None, *config.offered)]
         notices: list[Notice] = []
         for body in bodies:
             try:
-                routes = await router.route(body, ANYONE, 400)
-                if not any([await x.destination.would_load(x.offer, x.name) for x in routes]):
-                    notices += (await self._state.pipeline.prepare(Reading(body)))[1].notices
+                notices += await _notices_without_loading(context, body)
             except Error as error:
-                lead = f"{body['model']}: " if "model" in body else ""
-                notices.append(
-                    Notice("info", None, f"{lead}{error}; each request will try it again")
-                )
+                subject = f"{body['model']}: " if "model" in body else ""
+                message = f"{subject}{error}; each request will try it again"
+                notices.append(Notice(kind="info", field=None, message=message, code="not_ready"))
         reload.log_notices(notices)
 
-    async def _watch(self) -> None:
+    async def _watch_config(self) -> None:
         watcher = self._state.watcher
+        backends = self._state.backends
         while watcher.is_live:
             try:
                 await asyncio.to_thread(watcher.check)
-                # Each try of a broken edit would load its model again.
-                self._state.backends.keep(None if watcher.error else watcher.current.destinations)
+                backends.start_new()
+                if not watcher.error:  # Each try of a broken edit would load its model again.
+                    backends.retire_all_but(watcher.current.backends)
             except Exception:
                 log.exception("reload failed")
             await asyncio.sleep(reload.INTERVAL)
@@ -141,19 +155,35 @@ class _App:
             await asyncio.sleep(reload.INTERVAL)
 
 
+async def _notices_without_loading(context: RequestContext, body: Json) -> list[Notice]:
+    parsed = context.parse(body, openai.CHAT)
+    for route in await context.route(parsed):
+        if await route.backend.would_load(route):
+            return []
+    request = await context.dry_run(parsed)
+    return request.notices
+
+
+async def _send_error(
+    failure: BaseException, scope: Scope, receive: Receive, send: Send, *, has_begun: bool
+) -> int:
+    """Tell the client of a failure, in the shape of the route's API, and return its status."""
+    error = as_http_error(failure)
+    api = api_at(scope["path"])
+    if error.code == OUR_FAULT:
+        log.error("%s failed", printable(scope["path"]), exc_info=failure)
+    if error.status == CLIENT_LEFT:
+        return error.status
+    if has_begun:  # Only a stream can fail after it has begun.
+        await send({"type": "http.response.body", "body": api.error_event(error)})
+    else:
+        await error_response(error, api)(scope, receive, send)
+    return error.status
+
+
 async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    message = f"this server has no route {quote(scope['path'])}"
     hint = (
         "text comes from /v1/chat/completions and /v1/completions, and /openapi.json has the rest"
     )
-    raise HTTPError(404, f"this server has no route {quote(scope['path'])}; {hint}")
-
-
-def _refusal(error: BaseException, scope: Scope) -> HTTPError:
-    if isinstance(error, asyncio.CancelledError):  # The time for draining ran out.
-        return busy("the server is stopping")
-    if isinstance(error, Error):
-        return refusal_of(error)
-    if isinstance(error, HTTPException):
-        return HTTPError(error.status_code, error.detail.lower(), headers=error.headers)
-    log.error("%s failed", printable(scope["path"]), exc_info=error)
-    return HTTPError(500, "the server failed; its log has the details")
+    raise HTTPError(404, f"{message}; {hint}", code="no_such_route")

@@ -1,93 +1,149 @@
-"""A request's body, read within limits on its size, its values and the memory that it holds."""
+"""What comes in from a client: its body, read within limits, and the news that it has left."""
 
+import asyncio
+import codecs
 import tempfile
+from types import TracebackType
 
 import pydantic_core
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
-from llmprofiles.base.errors import HTTPError, quote
-from llmprofiles.core.content import Json
-from llmprofiles.server.faults import busy
+from llmprofiles.base.errors import quote
+from llmprofiles.parsing.request import MAX_KEYS, check_shape
+from llmprofiles.protocols.api import HTTPError, busy
+from llmprofiles.protocols.messages import Json
 
 MAX_BODY_BYTES = 16 << 20
 MAX_VALUES = 350_000
-"""In a body of up to `MAX_BODY_BYTES`. A higher limit on bytes raises it in step."""
+"""This holds for a body of up to `MAX_BODY_BYTES`. A higher limit on bytes raises it in step."""
 
 _IN_MEMORY_BYTES = 256 << 10
 _SCANNED_AT_ONCE = 256 << 10
 _MOST_BODIES_ON_DISK = 64
 _NO_MARKS = bytes(byte for byte in range(256) if byte not in b'"[{,:')
+_LISTEN_AFTER_SECONDS = 0.05
 
-_on_disk: dict[object, int] = {}
-"""The size so far of each upload that waits in a file."""
+_sizes_on_disk: dict[object, int] = {}
+"""This has the size so far of each upload that waits in a file."""
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> Json:
-    """The request's JSON object, whatever its Content-Type says: `curl -d` sends a wrong one."""
-    for name, value in scope["headers"]:
-        if name == b"content-length" and value.isdigit() and int(value[:20]) > limit:
-            raise _too_large(limit)
-    raw, has_more = _part(await receive(), limit, limit)
-    if has_more:
-        raw = await _with_the_rest(raw, receive, limit)
-    if len(raw) > MAX_VALUES:  # A value takes a byte at least.
-        most = MAX_VALUES * max(limit, MAX_BODY_BYTES) // MAX_BODY_BYTES
-        if await run_in_threadpool(_has_more_values, raw, most):
-            message = f"the body holds more than the limit of {most:,} keys and values"
-            raise HTTPError(413, f"{message}; send it in parts")
+    """Return the request's JSON object, whatever its Content-Type: `curl -d` sends a wrong one."""
+    if (declared_length(scope) or 0) > limit:
+        raise _too_large(limit)
+    message = await receive()
+    content = _part_in(message, limit, limit)
+    if message.get("more_body"):
+        content = await _with_the_rest(content, receive, limit)
+    if len(content) > MAX_VALUES:  # A value takes a byte at least.
+        await run_in_threadpool(_check_value_count, content, limit)
     try:
-        body = pydantic_core.from_json(raw.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
+        body = pydantic_core.from_json(content.removeprefix(codecs.BOM_UTF8), cache_strings="keys")
     except ValueError as error:
-        raise HTTPError(400, f"the body is not valid JSON: {error}") from None
+        raise HTTPError(400, f"the body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
-        raise HTTPError(400, f"the body must be a JSON object, not {quote(body)}")
+        message_text = f"the body must be a JSON object, not {quote(body)}"
+        raise HTTPError(400, message_text, code="invalid_json")
+    if len(body) > MAX_KEYS:  # It is refused before anything goes through them all.
+        check_shape(body)
     return body
 
 
-def _part(message: Message, room: int, limit: int) -> tuple[bytes, bool]:
+def declared_length(scope: Scope) -> int | None:
+    for name, value in scope["headers"]:
+        if name == b"content-length" and value.isdigit():
+            return int(value[:20])
+    return None
+
+
+def _part_in(message: Message, room: int, limit: int) -> bytes:
     if message["type"] == "http.disconnect":
         raise ClientDisconnect
-    if len(part := message.get("body", b"")) > room:
+    part: bytes = message.get("body", b"")
+    if len(part) > room:
         raise _too_large(limit)
-    return part, message.get("more_body", False)
+    return part
 
 
-async def _with_the_rest(part: bytes, receive: Receive, limit: int) -> bytes:
+async def _with_the_rest(first_part: bytes, receive: Receive, limit: int) -> bytes:
     """An upload waits in a file, so that many which stall hold little memory."""
-    has_more, upload = True, object()
+    upload = object()
     try:
         with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES) as spool:
-            spool.write(part)
+            spool.write(first_part)
+            has_more = True
             while has_more:
-                part, has_more = _part(await receive(), limit - spool.tell(), limit)
-                spool.write(part)
+                message = await receive()
+                has_more = message.get("more_body", False)
+                spool.write(_part_in(message, limit - spool.tell(), limit))
                 if spool.tell() > _IN_MEMORY_BYTES:
-                    _on_disk[upload] = spool.tell()
-                    if sum(_on_disk.values()) > _MOST_BODIES_ON_DISK * limit:
+                    _sizes_on_disk[upload] = spool.tell()
+                    if sum(_sizes_on_disk.values()) > _MOST_BODIES_ON_DISK * limit:
                         raise busy("too many large bodies are on their way")
             spool.seek(0)
             return spool.read()
     except OSError as error:
         raise busy(f"the body cannot be stored: {error.strerror}") from None
     finally:
-        _on_disk.pop(upload, None)
+        _sizes_on_disk.pop(upload, None)
 
 
-def _has_more_values(raw: bytes, most: int) -> bool:
-    """Counts the marks outside strings, since to parse first would take the time and memory."""
-    count, in_string, carried = 0, False, b""
-    for start in range(0, len(raw), _SCANNED_AT_ONCE):
-        part = (carried + raw[start : start + _SCANNED_AT_ONCE]).replace(b"\\\\", b"")
-        carried = b"\\" if part.endswith(b"\\") else b""
+def _check_value_count(content: bytes, limit: int) -> None:
+    """Count the marks outside strings, since to parse first would take the time and memory."""
+    most = MAX_VALUES * max(limit, MAX_BODY_BYTES) // MAX_BODY_BYTES
+    count = 0
+    is_in_string = False
+    open_escape = b""
+    for start in range(0, len(content), _SCANNED_AT_ONCE):
+        part = (open_escape + content[start : start + _SCANNED_AT_ONCE]).replace(b"\\\\", b"")
+        open_escape = b"\\" if part.endswith(b"\\") else b""
         pieces = part.replace(b'\\"', b"").translate(None, _NO_MARKS).split(b'"')
-        count += sum(map(len, pieces[in_string::2]))
-        in_string ^= len(pieces) % 2 == 0
+        count += sum(map(len, pieces[is_in_string::2]))
+        is_in_string ^= len(pieces) % 2 == 0
         if count > most:
-            return True
-    return False
+            message = f"the body holds more than the limit of {most:,} keys and values"
+            raise HTTPError(413, f"{message}; send it in parts", code="too_large")
 
 
 def _too_large(limit: int) -> HTTPError:
-    return HTTPError(413, f"the body is larger than the limit of {limit:,} bytes")
+    message = f"the body is larger than the limit of {limit:,} bytes"
+    return HTTPError(413, message, code="too_large")
+
+
+class UntilDisconnect:
+    """Ends its block with `ClientDisconnect` if the client leaves. Enter it after the body."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._deadline = asyncio.timeout(None)
+        self._listener: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> None:
+        await self._deadline.__aenter__()
+        # A quick reply then needs no task of its own.
+        loop = asyncio.get_running_loop()
+        self._timer = loop.call_later(_LISTEN_AFTER_SECONDS, self._start_listening)
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._timer.cancel()
+        if self._listener:
+            self._listener.cancel()
+        try:
+            await self._deadline.__aexit__(kind, error, traceback)
+        except TimeoutError:
+            raise ClientDisconnect from None
+
+    def _start_listening(self) -> None:
+        self._listener = asyncio.create_task(self._listen())
+
+    async def _listen(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self._deadline.reschedule(0)

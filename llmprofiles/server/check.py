@@ -2,27 +2,27 @@
 
 from dataclasses import dataclass
 
-from llmprofiles.base.errors import ConfigError, HTTPError, Notice, Problem, quote
-from llmprofiles.core.blocks import NO_MODEL
-from llmprofiles.core.content import Form, Json
+from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
+from llmprofiles.core.blocks import NO_MODEL, Blocks
+from llmprofiles.core.layer import Stack
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.models.store import find_model
-from llmprofiles.resolver import Resolver
-from llmprofiles.server.backends.backend import Destination, Located
-from llmprofiles.server.backends.upstream import Upstream
+from llmprofiles.parsing.request import resolve_request
+from llmprofiles.server.backend import Backend
 from llmprofiles.server.config import (
     ANYONE,
     EMBEDDED,
     ApiKey,
     BackendConfig,
     ModelConfig,
+    ServedProfile,
     ServerConfig,
     UpstreamConfig,
 )
-from llmprofiles.server.router import Offer, Router
+from llmprofiles.server.gateway import UpstreamBackend
+from llmprofiles.server.router import Router
 from llmprofiles.settings.model_ref import ModelRef
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.registry import UPSTREAMS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,38 +55,34 @@ def check_config(config: ServerConfig) -> ServerCheck:
             if model.name and not key.may_use(model.name):
                 checked.append(CheckedModel(model=model, key=key, resolution=None))
                 continue
-            offer = router.offer(model, model.backends[0], key)
-            name = _name_that_runs(model)
-            if model.name and name is None and offer.goes_by_model:
+            profile = router.served(model, key)
+            name = _name_that_runs(model, config)
+            if model.name and name is None and profile.goes_by_model:
                 notices.append(_blocks_not_shown(model.name))
-            resolution = offer.resolver.resolve({"model": name})
+            resolution = resolve_request(Blocks(profile.stack), {"model": name})
             notices += [notice for notice in resolution.notices if notice.code != NO_MODEL]
             checked.append(CheckedModel(model=model, key=key, resolution=resolution))
     notices_by_message = {notice.message: notice for notice in notices}
     return ServerCheck(models=checked, notices=list(notices_by_message.values()))
 
 
-def dry_router(config: ServerConfig) -> Router[Destination]:
+def dry_router(config: ServerConfig) -> Router:
     """Build the router, which checks every limit, on back ends that are never started."""
     return Router(config, _open_without_starting)
 
 
-def _open_without_starting(
-    config: ServerConfig, backend: BackendConfig, stack: Stack
-) -> Destination:
+def _open_without_starting(config: ServerConfig, backend: BackendConfig, stack: Stack) -> Backend:
     if isinstance(backend, UpstreamConfig):
-        return Upstream(backend, stack.fields)
+        return UpstreamBackend(backend, stack.fields)
     return _UnloadedEngine()
 
 
-class _UnloadedEngine(Destination):
+class _UnloadedEngine(Backend):
     name = EMBEDDED
 
-    def check(self, offer: Offer) -> None:
-        """Do nothing: the engine holds every limit, and the rest needs the loaded model."""
-
-    async def locate(self, form: Form, body: Json, offer: Offer) -> Located:
-        raise HTTPError(503, "the model is not loaded")
+    def check(self, stack: Stack) -> None:
+        """The engine holds every limit that the layers agree on. The rest needs the model."""
+        Blocks(stack)
 
 
 def _check_model_files(config: ServerConfig) -> None:
@@ -95,8 +91,8 @@ def _check_model_files(config: ServerConfig) -> None:
         for backend in model.backends:
             if isinstance(backend, UpstreamConfig):
                 continue
-            stack = config.stack_for(model, backend)
-            resolution = Resolver(stack).resolve()
+            stack = ServedProfile(config=config, model=model, backend=backend).stack
+            resolution = Blocks(stack).base
             reference = ModelRef.of(resolution.runtime.model)
             if not reference.is_remote and not find_model(reference, stack.cache):
                 problem = Problem(
@@ -109,13 +105,15 @@ def _check_model_files(config: ServerConfig) -> None:
                 raise ConfigError(problem)
 
 
-def _name_that_runs(model: ModelConfig) -> str | None:
+def _name_that_runs(model: ModelConfig, config: ServerConfig) -> str | None:
     """Return the name that `when` blocks go by, or None if only the upstream can tell it."""
     if model.model:
         return model.model
     backend = model.backends[0]
-    if isinstance(backend, UpstreamConfig) and SERVERS[backend.kind].runs_its_own_model:
-        return None
+    if isinstance(backend, UpstreamConfig):
+        theirs = UPSTREAMS[backend.kind].assumed(config.base.fields, config.model_defaults)
+        if theirs.models == "its own":
+            return None
     return model.name
 
 

@@ -11,19 +11,19 @@ from typing import Self
 from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, quote
 from llmprofiles.base.origin import BUILT_IN, Origin
 from llmprofiles.base.url import URL
-from llmprofiles.core.conditions import untagged
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack, applied_once
+from llmprofiles.core.conditions import Condition, untagged
+from llmprofiles.core.layer import Layer, Setting, Stack, applied_once
 from llmprofiles.settings.config import DEFAULT_MODEL
+from llmprofiles.settings.model_ref import show_model
 from llmprofiles.sources.profiles import profile_layers
 from llmprofiles.sources.search import Search, split_address
 from llmprofiles.sources.server_options import EMBEDDED as EMBEDDED
 from llmprofiles.sources.server_options import OPTIONS
 from llmprofiles.sources.server_options import ServerOptions as ServerOptions
-from llmprofiles.sources.stack import Name, Profile, reference_to
+from llmprofiles.sources.stack import NameOrPath, ProfileArgument, reference_to
 from llmprofiles.tools.registry import DEFAULT_UPSTREAM
 
-Offers = Sequence[Name] | Mapping[str, Profile]
+Offers = Sequence[NameOrPath] | Mapping[str, ProfileArgument]
 """Offered profiles go by their own names, or by the names that a mapping gives them."""
 
 _OFFER_FLAG = Origin("cli", "--offer")
@@ -194,29 +194,6 @@ class ServerConfig:
             notices += filter(_is_private, layer.notices)
         return notices
 
-    def stack_for(
-        self,
-        model: ModelConfig,
-        backend: BackendConfig,
-        key: ApiKey = ANYONE,
-        profile: str | None = None,
-    ) -> Stack:
-        """Stack the base's profiles, then the model's, the offered `profile` and the key's."""
-        layers = [*self.base.profiles, *model.layers]
-        if profile:
-            layers += self.offered[profile]
-        layers += key.layers
-        stack = self.base._replace(
-            profiles=tuple(map(_without_private_words, applied_once(layers))),
-            env=tuple(map(_without_private_words, self.base.env)),
-            cli=_without_private_words(self.base.cli),
-        )
-        if isinstance(backend, EngineConfig):
-            return _with_model_of_engine(stack, backend)
-        if model.name:
-            return stack.without(["model"])
-        return stack
-
     def restart_notices(self, first: "ServerConfig") -> list[Notice]:
         """Return a notice for each option that differs from `first` but needs a restart."""
         notices = []
@@ -306,13 +283,87 @@ class ServerConfig:
                     code="unused_model",
                 )
 
-    @property
-    def stacks(self) -> Self:  # SHIM: use base and offered
-        return self
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ServedProfile:
+    """The operator's layers for one model, key and offered profile, at one back end."""
+
+    config: ServerConfig
+    model: ModelConfig
+    backend: BackendConfig
+    key: ApiKey = ANYONE
+    name: str | None = None
+    """This is the offered profile that the client has picked, if any."""
+
+    def __eq__(self, other: object) -> bool:
+        """Within one config the names say it all, and they are quick to compare."""
+        return isinstance(other, ServedProfile) and self._names == other._names
+
+    def __hash__(self) -> int:
+        return hash(self._names)
 
     @property
-    def callers(self) -> Mapping[bytes, ApiKey] | None:  # SHIM: use keys
-        return self.keys
+    def _names(self) -> tuple[str | None, ...]:
+        return self.model.name, self.backend.name, self.key.name, self.name
+
+    @property
+    def profiles(self) -> tuple[Layer, ...]:
+        """The base's profiles come first, then the model's, the offered one and the key's."""
+        offered = self.config.offered[self.name] if self.name else ()
+        return self.config.base.profiles + self.model.layers + offered + self.key.layers
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return (*self.profiles, *self.config.base.env, self.config.base.cli)
+
+    @property
+    def stack(self) -> Stack:
+        base = self.config.base
+        stack = base._replace(
+            profiles=tuple(map(_without_private_words, applied_once(self.profiles))),
+            env=tuple(map(_without_private_words, base.env)),
+            cli=_without_private_words(base.cli),
+        )
+        if isinstance(self.backend, EngineConfig):
+            return _with_model_of_engine(stack, self.backend)
+        if self.model.name:
+            return stack.without(["model"])
+        return stack
+
+    @property
+    def model_setting(self) -> Setting | None:
+        """The operator names the model by this, unless the server's file lists its models."""
+        if self.model.name:
+            return None
+        for layer in self.layers[::-1]:
+            if "model" in layer.settings:
+                return layer.settings["model"]
+        return None
+
+    @property
+    def named_model(self) -> str | None:
+        setting = self.model_setting
+        return show_model(setting.value, folders=True) if setting else None
+
+    @property
+    def shown_model(self) -> str | None:
+        """Clients are shown the named model without its folders."""
+        setting = self.model_setting
+        return show_model(setting.value, folders=False) if setting else None
+
+    @property
+    def goes_by_model(self) -> bool:
+        """Some `when` block tests the model's name."""
+        return any(condition.tests_model for layer in self.profiles for condition in layer.when)
+
+    def limits_by_model(self) -> list[list[Condition]]:
+        """Return the tests of the model's name, for each block with limits that has any."""
+        found = []
+        for layer in self.profiles:
+            conditions = [condition for condition in layer.when if condition.tests_model]
+            if layer.limits and conditions:
+                found.append(conditions)
+        return found
 
 
 def choice_hint(name: str, known: Sequence[str]) -> str:
@@ -370,7 +421,7 @@ def load_offered(
     return offered
 
 
-def _named_offers(offers: Offers) -> list[tuple[str, Profile]]:
+def _named_offers(offers: Offers) -> list[tuple[str, ProfileArgument]]:
     if isinstance(offers, Mapping):
         return list(offers.items())
     if isinstance(offers, str):

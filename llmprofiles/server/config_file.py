@@ -14,8 +14,7 @@ from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, 
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack, applied_once
+from llmprofiles.core.layer import Layer, Setting, Stack, applied_once
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.request import request_reader
 from llmprofiles.parsing.table import Table

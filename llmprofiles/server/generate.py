@@ -1,59 +1,80 @@
-"""The endpoint of every route that generates."""
+"""The whole way of a request that generates text."""
 
 import asyncio
 import time
 
 from starlette.types import Receive, Scope, Send
 
-from llmprofiles.base.errors import ConfigError
-from llmprofiles.core.events import Event
-from llmprofiles.server.apis.api import WireApi
-from llmprofiles.server.backends.backend import Backend, Events, no_tokens
-from llmprofiles.server.bodies import read_body
-from llmprofiles.server.calls import Call
-from llmprofiles.server.faults import status_of
-from llmprofiles.server.pipeline import Visit
-from llmprofiles.server.request_log import Entry
-from llmprofiles.server.respond import respond
-from llmprofiles.server.state import VISIT, State
-from llmprofiles.server.timeouts import UntilDisconnect
+from llmprofiles.protocols.api import HTTPError, WireApi
+from llmprofiles.server.backend import GenerationRequest, no_tokens
+from llmprofiles.server.bodies import UntilDisconnect, read_body
+from llmprofiles.server.errors import as_http_error
+from llmprofiles.server.replies import write_reply
+from llmprofiles.server.request_log import RequestRecord
+from llmprofiles.server.router import RequestContext, fall_back
+from llmprofiles.server.state import CONTEXT, ServerState
 
 
-class Generate:
-    """A plain ASGI endpoint, since a gateway pays for every object that a request makes."""
+class GenerationEndpoint:
+    """The ASGI endpoint of one API's route."""
 
-    def __init__(self, state: State, api: WireApi) -> None:
+    def __init__(self, state: ServerState, api: WireApi) -> None:
         self._state = state
         self._api = api
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state, api, metrics = self._state, self._api, self._state.metrics
-        visit: Visit[Backend] = scope[VISIT]
-        started, status, asked_model = time.perf_counter(), 200, None
-        tried: Call | None = None
+        started = time.perf_counter()
+        body = {}
+        request: GenerationRequest | None = None
+        status = 200
 
-        async def begin(backend: Backend, call: Call) -> tuple[Call, Events, Event]:
-            """Until its first event, nothing has gone to the client, and another place may try."""
-            nonlocal tried
-            tried, events = call, no_tokens() if call.reading.only_loads else backend.generate(call)
-            return call, events, await anext(events)
-
+        # Caller: the guard has found its key.
+        context: RequestContext = scope[CONTEXT]
         try:
-            body = await read_body(scope, receive, state.max_body_bytes)
-            asked_model, reading = body.get("model"), api.read(body)
-            with UntilDisconnect(receive):
-                call, events, start = await state.pipeline.attempt(reading, visit, begin)
-                await respond(api, call, events, send, start)
+            # Parse.
+            body = await read_body(scope, receive, self._state.max_body_bytes)
+            parsed = context.parse(body, self._api)
+            self._api.check_content(parsed)
+
+            async with UntilDisconnect(receive):
+                # Route: a model's fallbacks come after its own back end.
+                routes = await context.route(parsed)
+                for route in routes:
+                    try:
+                        # Resolve.
+                        request = await context.router.resolve(parsed, route)
+
+                        # Back end, and its events. Until the first, another route may be tried.
+                        if parsed.only_loads or request.settings.is_empty:
+                            events = no_tokens()
+                        else:
+                            events = route.backend.generate(request)
+                        start = await anext(events)
+                        break
+                    except HTTPError as error:
+                        if route is routes[-1]:
+                            raise
+                        fall_back(parsed, route, error)
+
+                # Write, in the client's API.
+                assert request is not None
+                await write_reply(request, start, events, send)
         except (Exception, asyncio.CancelledError) as error:
-            status = status_of(error)
-            if isinstance(error, ConfigError):
-                metrics.count_refusal(error)
+            status = as_http_error(error).status
+            self._state.metrics.count_refusal(error)
             raise
         finally:
-            key, seconds = visit.caller.name, time.perf_counter() - started
-            if tried:
-                metrics.count_call(tried, key)
-            if state.request_log:
-                version, route = visit.router.version, scope["path"]
-                entry = Entry(time.time(), key, route, version, status, seconds, tried, asked_model)
-                state.request_log.add(entry)
+            # Record.
+            if request:
+                self._state.metrics.count_generation(request, context.key.name)
+            if self._state.request_log:
+                record = RequestRecord(
+                    key=context.key.name,
+                    path=scope["path"],
+                    config_version=context.router.version,
+                    status=status,
+                    seconds=time.perf_counter() - started,
+                    request=request,
+                    asked_model=body.get("model"),
+                )
+                self._state.request_log.add(record)

@@ -1,68 +1,88 @@
 """Who may talk to the server: the API key, and which web pages and host names are welcome."""
 
 import ipaddress
-from functools import lru_cache
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
 from starlette.types import Scope
 
-from llmprofiles.base.errors import HTTPError, quote
+from llmprofiles.base.errors import quote
+from llmprofiles.protocols.api import HTTPError
 from llmprofiles.server.config import ApiKey
 from llmprofiles.server.revocation import Revocations
 from llmprofiles.server.router import Router
 
 _OPEN_PATHS = frozenset({"/", "/health", "/favicon.ico"})
+_USUAL_HOSTS = frozenset({"127.0.0.1", "localhost", "::1"})
+_LONGEST_HOST = 300
 
 
-class Guard(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Guard:
     origins: tuple[str, ...] = ()
-    """Other origins whose pages may use the server, or `*`."""
+    """Pages from these other origins may use the server. `*` stands for any."""
     hosts: tuple[str, ...] = ()
-    """Names, besides localhost, by which the server is reached, or `*`."""
+    """The server answers to these names besides localhost. `*` stands for any."""
     on_loopback: bool = True
     revocations: Revocations | None = None
     """It is None on a server that does not follow its files."""
 
-    def admit(self, scope: Scope, router: Router[Any]) -> ApiKey | None:
-        """Whose key the request has. None if it has none, and goes where none is needed."""
+    def admit(self, scope: Scope, router: Router) -> ApiKey | None:
+        """Return a request's key, or None if it has none and needs none. Raises `HTTPError`."""
         headers: dict[bytes, bytes] = dict(scope["headers"])
-        host = headers.get(b"host", b"").decode("latin-1").lower()
-        origin = headers[b"origin"].decode("latin-1").lower() if b"origin" in headers else None
-        # A page can POST text/plain with no preflight, so withholding CORS headers is not enough.
-        if origin is not None and origin not in self.origins and "*" not in self.origins:
-            if origin not in (f"http://{host}", f"https://{host}"):
-                message = f"pages from {quote(origin)} may not use this server"
-                raise HTTPError(403, f"{message}; --cors-origin allows an origin")
-            if not router.needs_key:
-                self._check_host(host)
-        if not router.needs_key and self.on_loopback:
+        host = _text(headers.get(b"host", b""))
+        is_from_a_page = b"origin" in headers and not self._welcomes(_text(headers[b"origin"]))
+        if is_from_a_page:
+            # A page can POST text/plain with no preflight, so it must be refused here.
+            _check_same_origin(_text(headers[b"origin"]), host)
+        if not router.needs_key and (is_from_a_page or self.on_loopback):
             self._check_host(host)
-        key = _key_in(headers)
-        caller = router.caller(key)
-        if caller and router.needs_key and self.revocations:
-            caller = self.revocations.narrow(caller, key)
-        if caller is None and not _is_open(scope):
+
+        secret = _secret_in(headers)
+        key = router.find_key(secret)
+        if key and router.needs_key and self.revocations:
+            key = self.revocations.narrow(key, secret)
+        if key is None and not _is_open(scope):
             message = "this server needs its API key; send the header Authorization: Bearer KEY"
-            raise HTTPError(401, message, headers={"WWW-Authenticate": "Bearer"})
-        return caller
+            raise HTTPError(401, message, code="key_needed", headers={"WWW-Authenticate": "Bearer"})
+        return key
+
+    def _welcomes(self, origin: str) -> bool:
+        return origin in self.origins or "*" in self.origins
 
     def _check_host(self, host: str) -> None:
         """A page whose own name has been pointed at this machine looks same-origin."""
-        name = _rebindable_name(host[:300])
-        if name and name not in self.hosts and "*" not in self.hosts:
+        name = _name_in(host[:_LONGEST_HOST])
+        if name and _is_up_to_dns(name) and name not in self.hosts and "*" not in self.hosts:
             message = f"this server does not answer to the name {quote(name)}"
-            raise HTTPError(403, f"{message}; --allow-host adds a name")
+            raise HTTPError(403, f"{message}; --allow-host adds a name", code="unknown_host")
 
 
-@lru_cache(maxsize=64)
-def _rebindable_name(host: str) -> str | None:
-    """The name in a Host header, unless no DNS server has a say in where it leads."""
-    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+def _text(header: bytes) -> str:
+    return header.decode("latin-1").lower()
+
+
+def _check_same_origin(origin: str, host: str) -> None:
+    if origin not in (f"http://{host}", f"https://{host}"):
+        message = f"pages from {quote(origin)} may not use this server"
+        raise HTTPError(403, f"{message}; --cors-origin allows an origin", code="unknown_origin")
+
+
+def _name_in(host: str) -> str:
+    """Return a Host header without its port."""
+    if host.startswith("["):
+        return host[1:].partition("]")[0]
+    return host.partition(":")[0]
+
+
+def _is_up_to_dns(name: str) -> bool:
+    """Tell whether a DNS server has a say in where a name leads."""
+    if name in _USUAL_HOSTS or name.endswith(".localhost"):
+        return False
     try:
         ipaddress.ip_address(name)
     except ValueError:
-        return None if name == "localhost" or name.endswith(".localhost") else name
-    return None
+        return True
+    return False
 
 
 def _is_open(scope: Scope) -> bool:
@@ -71,6 +91,8 @@ def _is_open(scope: Scope) -> bool:
     return scope["method"] in ("GET", "HEAD") and (path in _OPEN_PATHS or is_static)
 
 
-def _key_in(headers: dict[bytes, bytes]) -> bytes:
+def _secret_in(headers: dict[bytes, bytes]) -> bytes:
     scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-    return token.strip() if scheme.lower() == b"bearer" else headers.get(b"x-api-key", b"")
+    if scheme.lower() == b"bearer":
+        return token.strip()
+    return headers.get(b"x-api-key", b"")

@@ -24,9 +24,10 @@ import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from llmprofiles.base.errors import EngineError, HTTPError, printable
+from llmprofiles.base.errors import EngineError, printable
+from llmprofiles.protocols.api import HTTPError, openai_error
 from llmprofiles.server.config import ServerOptions
-from llmprofiles.server.faults import error_body
+from llmprofiles.server.replies import ERROR_HEADER
 
 if sys.platform != "win32":
     import resource
@@ -216,7 +217,7 @@ class _ClientConnection(HttpToolsProtocol):
             super().data_received(piece)
             if self._header_bytes >= _MAX_HEADER_BYTES:
                 message = f"the headers are larger than the limit of {_MAX_HEADER_BYTES:,} bytes"
-                self._refuse(HTTPError(431, message))
+                self._refuse(HTTPError(431, message, code="too_large"))
 
     def on_headers_complete(self) -> None:
         self._header_bytes = 0
@@ -263,7 +264,8 @@ class _ClientConnection(HttpToolsProtocol):
         elif self._is_waiting_for_headers:
             self._connections.drop(self, f"a client sent no request within {duration}")
         elif self._is_reading_body:
-            self._refuse(HTTPError(408, f"a request's body stalled for {duration}"))
+            message = f"a request's body stalled for {duration}"
+            self._refuse(HTTPError(408, message, code="stalled"))
 
     def _refuse(self, error: HTTPError) -> None:
         """Answer with `error`, and read on for a while, since closing now would lose the answer."""
@@ -274,10 +276,11 @@ class _ClientConnection(HttpToolsProtocol):
                 return
             self.cycle.disconnected = True
             self.cycle.message_event.set()
-        body = json.dumps(error_body(error)).encode()
+        body = json.dumps(openai_error(error)).encode()
         headers = (
             f"content-type: application/json\r\n"
             f"content-length: {len(body)}\r\n"
+            f"{ERROR_HEADER}: {error.code}\r\n"
             f"connection: close\r\n\r\n"
         )
         self.transport.write(STATUS_LINE[error.status] + headers.encode() + body)

@@ -5,14 +5,14 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from llmprofiles.core.content import Form
+from llmprofiles.base.errors import NOTICES_HEADER
 from llmprofiles.core.props import SHAPES
+from llmprofiles.protocols.anthropic import COUNT_TOKENS, MESSAGES
+from llmprofiles.protocols.api import Form, WireApi
+from llmprofiles.protocols.ollama import SHOW, TAGS, VERSION
+from llmprofiles.protocols.registry import APIS, api_at
 from llmprofiles.schemas import props_schema, request_schema, resolve_schema
-from llmprofiles.server.apis.anthropic import COUNT_TOKENS, MESSAGES
-from llmprofiles.server.apis.api import WireApi
-from llmprofiles.server.apis.ollama import SHOW, TAGS, VERSION
-from llmprofiles.server.apis.registry import APIS, api_at
-from llmprofiles.server.wire import NOTICES_HEADER
+from llmprofiles.server.replies import ERROR_HEADER
 from llmprofiles.settings.fields import fields_of
 from llmprofiles.settings.schema_parts import COUNT, NAME, TEXT, Schema, array, record, ref
 
@@ -40,7 +40,7 @@ def _allow_unknown(settings: Schema) -> None:
 
 
 def _without_tuples(schema: Schema) -> Schema:
-    """A list of pairs as a list of lists, since OpenAPI tools stumble over `prefixItems`."""
+    """Return a list of pairs as a list of lists, since OpenAPI tools stumble over `prefixItems`."""
     if "prefixItems" not in schema.get("items", {}):
         return schema
     return schema | {"items": array({"anyOf": schema["items"]["prefixItems"]})}
@@ -117,19 +117,23 @@ def _operation(
         return {"get": operation}
     notices = {"description": "The notices as a JSON array, if there are any.", "schema": TEXT}
     reply["headers"] = {NOTICES_HEADER: notices}
-    given = _json(body, **({"example": example} if example else {}))
+    given = _json(body, example=example) if example else _json(body)
     return {"post": operation | {"requestBody": {"required": True, "content": given}}}
 
 
 def _example(api: WireApi) -> Schema:
-    """The smallest body that gets a reply."""
+    """Return the smallest body that gets a reply."""
     content = api.request_schema.get("allOf", [{}])[-1].get("properties", {})
     return {key: part["examples"][0] for key, part in content.items() if "examples" in part}
 
 
 def _with_failures(paths: Schema) -> Schema:
     for path, operations in paths.items():
-        failure = {"description": "A failure.", "content": _json(api_at(path).error_schema)}
+        failure = {
+            "description": "A failure.",
+            "headers": {ERROR_HEADER: {"description": "A word for its cause.", "schema": TEXT}},
+            "content": _json(api_at(path).error_schema),
+        }
         for operation in operations.values():
             operation["responses"]["default"] = failure
     return paths
@@ -163,8 +167,8 @@ def _paths(forms: Iterable[Form]) -> Schema:
     }
     for api in (api for api in APIS if api.form in forms):
         body, reply = map(ref, api.schema_names)
-        replies: Schema = _json(reply) | {api.stream_type.decode().partition(";")[0]: {}}
-        paths[api.paths[0]] = _operation(api.summary, replies, body, _example(api))
+        replies: Schema = _json(reply) | {api.stream_type.partition(";")[0]: {}}
+        paths[api.path] = _operation(api.summary, replies, body, _example(api))
     preview = {
         "prompt": TEXT | {"description": "Raw text, in place of messages."},
         "messages": array({"type": "object"}),
@@ -179,7 +183,7 @@ def _paths(forms: Iterable[Form]) -> Schema:
 
 
 @cache
-def describe(forms: tuple[Form, ...]) -> Schema:
+def describe(forms: frozenset[Form]) -> Schema:
     return {
         "openapi": "3.1.0",
         "info": {"title": "llmprof serve", "version": version("llmprofiles")},

@@ -1,4 +1,4 @@
-"""The playground: its static files, and the two routes that only it needs."""
+"""The playground: its static files, its form's schema, and the two routes that only it needs."""
 
 import json
 import textwrap
@@ -8,18 +8,26 @@ from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 
-from llmprofiles.base.errors import HTTPError, quote
-from llmprofiles.server.calls import Call
-from llmprofiles.server.form import form_schema
-from llmprofiles.server.state import State
-from llmprofiles.server.timeouts import UntilDisconnect
-from llmprofiles.server.wire import json_response
+from llmprofiles.base.errors import quote
+from llmprofiles.core.blocks import Blocks
+from llmprofiles.core.layer import Stack
+from llmprofiles.core.resolution import Resolution
+from llmprofiles.protocols.api import HTTPError, wrong
+from llmprofiles.protocols.messages import Json
+from llmprofiles.server.bodies import UntilDisconnect
+from llmprofiles.server.replies import json_response
+from llmprofiles.server.routes import body_of, context_of
+from llmprofiles.server.state import ServerState
+from llmprofiles.settings import value_types
 from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.spec import Spec
+from llmprofiles.settings.value_types import LISTABLE, thaw
 from llmprofiles.sources.profile_writer import changed_values, profile_text
+from llmprofiles.upstream.planner import EffectiveSettings
 
-_TYPES = {
+_MEDIA_TYPES = {
     ".css": "text/css",
     ".html": "text/html",
     ".js": "text/javascript",
@@ -43,59 +51,120 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-cache",
 }
+_ROUND_ENDS = (2, 5, 10, 20, 50, 100, 200, 500, 1000)
+_FINE_STEP = 0.01
 
 
-def routes(state: State) -> list[BaseRoute]:
-    files = _static_files(state.watcher.current.setup.base.fields)
+class Playground:
+    def __init__(self, state: ServerState) -> None:
+        """It reads its files once, so that no request ever names a path."""
+        self._state = state
+        self._files = {
+            file.name: file.read_bytes()
+            for file in resources.files(__package__).joinpath("static").iterdir()
+            if PurePath(file.name).suffix in _MEDIA_TYPES
+        }
+        fields = state.watcher.config.base.fields
+        self._files["form.json"] = json.dumps(form_schema(fields)).encode()
 
-    async def static(request: Request) -> Response:
+    def routes(self) -> list[Route]:
+        return [
+            Route("/", self.static),
+            Route("/static/{name}", self.static),
+            Route("/preview", self.preview, methods=["POST"]),
+            Route("/profile", self.profile, methods=["POST"]),
+        ]
+
+    async def static(self, request: Request) -> Response:
         name = request.path_params.get("name", "index.html")
-        if name not in files:
-            raise HTTPError(404, f"there is no file {quote(name)}")
-        return Response(files[name], media_type=_TYPES[PurePath(name).suffix], headers=_HEADERS)
+        if name not in self._files:
+            raise HTTPError(404, f"there is no file {quote(name)}", code="no_such_route")
+        media_type = _MEDIA_TYPES[PurePath(name).suffix]
+        return Response(self._files[name], media_type=media_type, headers=_HEADERS)
 
-    async def preview(request: Request) -> Response:
-        backend, call = await state.dry_run(request)
-        top, steps = _count(call.body, "top", 10), _count(call.body, "steps", 0)
-        with UntilDisconnect(request.receive):
-            result = await backend.preview(call, top, steps)
-        return json_response(
-            result.to_dict(), tuple(dict.fromkeys((*call.notices, *result.notices)))
-        )
+    async def preview(self, request: Request) -> Response:
+        body = await body_of(request, self._state)
+        resolved = await context_of(request).dry_run_body(body)
+        top = _read_count(body, "top", 10)
+        steps = _read_count(body, "steps", 0)
+        async with UntilDisconnect(request.receive):
+            preview = await resolved.route.backend.preview(resolved, top, steps)
+        notices = dict.fromkeys([*resolved.notices, *preview.notices])
+        return json_response(preview.to_dict(), list(notices))
 
-    async def profile(request: Request) -> Response:
-        text = _profile((await state.dry_run(request))[1])
+    async def profile(self, request: Request) -> Response:
+        resolved = await context_of(request).dry_run_body(await body_of(request, self._state))
+        text = _profile_text(resolved.settings)
         return Response(text, media_type="application/yaml", headers=_HEADERS)
 
-    return [
-        Route("/", static),
-        Route("/static/{name}", static),
-        Route("/preview", preview, methods=["POST"]),
-        Route("/profile", profile, methods=["POST"]),
-    ]
 
-
-def _static_files(fields: FieldTable) -> dict[str, bytes]:
-    """Read once, so that no request ever names a path."""
-    folder = resources.files(__package__).joinpath("static")
-    files = {f.name: f.read_bytes() for f in folder.iterdir() if PurePath(f.name).suffix in _TYPES}
-    return files | {"form.json": json.dumps(form_schema(fields)).encode()}
-
-
-def _count(body: dict[str, Any], key: str, default: int) -> int:
-    value = default if body.get(key) is None else body[key]
+def _read_count(body: Json, key: str, default: int) -> int:
+    value = body.get(key)
+    if value is None:
+        return default
     if type(value) is not int or value < 0:
-        raise HTTPError(400, f"{key} must be a whole number of 0 or more, not {quote(value)}", key)
+        raise wrong(key, "a whole number of 0 or more", value)
     return value
 
 
-def _profile(call: Call) -> str:
-    # Runtime fields are the operator's own, and may hold paths or a system prompt.
-    fields = call.resolution.fields
-    known = fields.sampling.keys() - call.plan.unknown
-    values = {f: value for f, value in changed_values(call.resolution).items() if f in known}
+def _profile_text(settings: EffectiveSettings) -> str:
+    """Runtime fields are left out. They are the operator's, and may hold paths or a prompt."""
+    resolution = settings.resolution
+    fields = resolution.fields
+    known = fields.sampling.keys() - settings.unknown
+    values = {name: value for name, value in changed_values(resolution).items() if name in known}
     comment = "Made in the playground. Use it with --profile."
-    if unknown := [field for field in fields.sampling if field not in known]:
+    if unknown := [name for name in fields.sampling if name not in known]:
         left_out = f"Left out, as the upstream does not tell their values: {', '.join(unknown)}."
         comment += "\n" + textwrap.fill(left_out, 90)
-    return profile_text(fields, values, limits=call.resolution.limits, comment=comment)
+    return profile_text(fields, values, limits=resolution.limits, comment=comment)
+
+
+def form_schema(fields: FieldTable) -> Json:
+    """Return what the page builds its form from, all of which the fields' declarations give."""
+    built_in = Blocks(Stack(fields=fields)).base
+    groups: dict[str, list[Json]] = {}
+    for name, spec in fields.sampling.items():
+        groups.setdefault(spec.group, []).append(_form_field(name, spec, built_in))
+    return {"groups": [{"name": name, "fields": members} for name, members in groups.items()]}
+
+
+def _form_field(name: str, spec: Spec, built_in: Resolution) -> Json:
+    field = {
+        "name": name,
+        "kind": spec.type.name,
+        "numeric": spec.numeric,
+        "help": spec.help,
+        "aliases": list(spec.aliases),
+        "default": thaw(built_in.value(name)),
+        "prominent": built_in.effect(name).acts and spec.type is not value_types.SWITCH,
+        "decides_chain": spec.type is value_types.ORDER or None not in (spec.stage, spec.off),
+        "slider": _slider(spec, built_in.value(name)),
+    }
+    if spec.type is value_types.ORDER:
+        field["choices"] = list(LISTABLE)
+    elif "enum" in spec.type.schema:
+        field["choices"] = spec.type.schema["enum"]
+    if spec.clearable:
+        field["emptied"] = False
+    elif spec.type is value_types.BREAKERS:
+        field["emptied"] = []
+    return field
+
+
+def _slider(spec: Spec, default: Any) -> Json | None:
+    """Return a field's range. An open end stops at a round number that leaves the default room."""
+    is_whole = spec.type is not value_types.NUMBER
+    if not spec.numeric or (is_whole and spec.le is None and default <= 0):
+        return None  # Seeds and counts have no telling scale, and are typed.
+    step = 1 if is_whole else _FINE_STEP
+    top = spec.le or next((end for end in _ROUND_ENDS if end >= 2 * default), 2 * default)
+    if spec.gt is not None:
+        bottom = spec.gt + step
+    elif spec.ge is not None:
+        bottom = spec.ge
+    elif spec.off is not None and spec.off < 0:  # Below a negative off value, nothing more happens.
+        bottom = spec.off
+    else:
+        bottom = -top
+    return {"min": bottom, "max": top, "step": step, "stretches": spec.le is None}

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 from llmprofiles.base.errors import ConfigError, Error, Notice, Problem, printable
 from llmprofiles.core.blocks import NO_MODEL
 from llmprofiles.server.config import ServerConfig
-from llmprofiles.server.faults import public_text
+from llmprofiles.server.errors import public_text
 
 log = logging.getLogger("llmprofiles.server")
 

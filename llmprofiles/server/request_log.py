@@ -7,13 +7,14 @@ import logging
 import os
 import sys
 import threading
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
-from llmprofiles.core.content import Json
-from llmprofiles.server.calls import Call
-from llmprofiles.server.wire import dumps
+from llmprofiles.protocols.api import dumps
+from llmprofiles.protocols.messages import Json
+from llmprofiles.server.backend import GenerationRequest
 
 log = logging.getLogger("llmprofiles.server")
 
@@ -25,16 +26,18 @@ _NEVER_SHOWN = "penalty_prompt"
 """It holds the prompt, as often as not."""
 
 
-class Entry(NamedTuple):
-    time: float
+@dataclass(frozen=True, kw_only=True)
+class RequestRecord:
+    """What the log is told of one request that has ended."""
+
     key: str | None
-    route: str
+    path: str
     config_version: int
     status: int
     seconds: float
-    call: Call | None
-    """None if the request was refused before it had one."""
-    asked_model: object = None
+    request: GenerationRequest | None
+    """It is None if the request was refused before it was resolved."""
+    asked_model: object
 
 
 class RequestLog:
@@ -44,27 +47,30 @@ class RequestLog:
         self._waiting: collections.deque[bytes] = collections.deque()
         self._is_mid_line = False
         self.error: str | None = None
-        self._lost_here = self._lost_in_writing = 0
+        self._lost_here = 0
+        self._lost_in_writing = 0
         try:
             if not os.path.exists(path) or os.path.isfile(path) or os.path.isdir(path):
                 self._write(b"")
         except OSError as error:
-            hint = "name a file in a folder that exists and that you may write to"
-            raise ConfigError(
-                Problem(f"cannot write {path}: {error.strerror}", hint=hint)
-            ) from None
+            problem = Problem(
+                message=f"cannot write {path}: {error.strerror}",
+                hint="name a file in a folder that exists and that you may write to",
+                code="cannot_write",
+            )
+            raise ConfigError(problem) from None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="request log", daemon=True)
         self._thread.start()
 
     @property
     def lost(self) -> int:
-        """Lines that were not written."""
+        """So many lines were not written."""
         return self._lost_here + self._lost_in_writing
 
-    def add(self, entry: Entry) -> None:
+    def add(self, record: RequestRecord) -> None:
         if len(self._waiting) < _MOST_WAITING:
-            self._waiting.append(dumps(_line(entry)))
+            self._waiting.append(dumps(_line(record)))
         else:
             self._lost_here += 1
             self._report("it is written more slowly than requests come")
@@ -77,9 +83,10 @@ class RequestLog:
         is_last = False
         while not is_last:
             is_last = self._closing.wait(_PAUSE_SECONDS)
-            if not (lines := [self._waiting.popleft() for _ in range(len(self._waiting))]):
+            count = len(self._waiting)
+            if not count:
                 continue
-            lines = list(map(_fit_for_a_terminal, lines))
+            lines = [_fit_for_a_terminal(self._waiting.popleft()) for _ in range(count)]
             try:
                 self._write(b"\n" * self._is_mid_line + b"\n".join(lines) + b"\n")
             except OSError as error:
@@ -89,7 +96,7 @@ class RequestLog:
                 self._report(None)
 
     def _write(self, data: bytes) -> None:
-        """Opened anew each time, so that the file can be rotated by renaming it."""
+        """The file is opened anew each time, so that it can be rotated by renaming it."""
         is_stdout = self._path == "-"
         target = sys.stdout.fileno() if is_stdout else self._path
         with open(target, "ab", buffering=0, closefd=not is_stdout) as file:
@@ -119,47 +126,61 @@ def _json_escape(char: str) -> str:
     return json.dumps(char).strip('"')
 
 
-def _line(entry: Entry) -> Json:
-    call, asked = entry.call, entry.asked_model
-    tokens = call and call.tally.tokens
-    model = call.shown_model if call else asked if isinstance(asked, str) else None
-    return {
-        "time": datetime.fromtimestamp(entry.time, UTC),
-        "key": entry.key,
-        "route": entry.route,
-        "model": model and printable(model[:_LONGEST_SHOWN]),
-        "upstream": call and call.upstream,
-        "profile": call and call.offer.name,
-        "config_version": entry.config_version,
-        "settings": call and _settings(call),
-        "notices": list(map(_notice, (*call.notices, *call.tally.notices))) if call else [],
-        "usage": tokens and {"prompt_tokens": tokens[0], "completion_tokens": tokens[1]},
-        "status": entry.status,
-        "ms": round(entry.seconds * 1000, 1),
+def _line(record: RequestRecord) -> Json:
+    line: Json = {
+        "time": datetime.now(UTC),
+        "key": record.key,
+        "route": record.path,
+        "model": None,
+        "upstream": None,
+        "profile": None,
+        "config_version": record.config_version,
+        "settings": None,
+        "notices": [],
+        "usage": None,
+        "status": record.status,
+        "ms": round(record.seconds * 1000, 1),
     }
+    request = record.request
+    model = request.shown_model if request else record.asked_model
+    if isinstance(model, str):
+        line["model"] = printable(model[:_LONGEST_SHOWN])
+    if request is None:
+        return line
+    line["upstream"] = request.route.profile.backend.name
+    line["profile"] = request.route.profile.name
+    line["settings"] = _settings(request)
+    line["notices"] = [_notice(notice) for notice in request.notices + request.late_notices]
+    if usage := request.usage:
+        line["usage"] = {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+        }
+    return line
 
 
-def _settings(call: Call) -> Json:
-    """What ran. A field is null if the upstream does not tell it, and absent if it lacks it."""
-    plan = call.plan
-    values = vars(plan.config).copy()
+def _settings(request: GenerationRequest) -> Json:
+    """Return what ran. A field is null if the upstream hides it, and absent if it lacks it."""
+    settings = request.settings
+    values = vars(settings.config).copy()
     for field in _MAY_BE_LONG:
         if values[field] and len(text := dumps(values[field])) > _LONGEST_SHOWN:
             values[field] = _hashed(values[field].encode() if field == "grammar" else text)
     if values[_NEVER_SHOWN] is not None:
         values[_NEVER_SHOWN] = _hashed(dumps(values[_NEVER_SHOWN]))
-    if call.tally.seed is not None:
-        values["seed"] = call.tally.seed
-    for field in plan.unknown:
-        if field in values:
-            values[field] = None
-    for field in plan.unsupported:
+    if request.seed is not None:
+        values["seed"] = request.seed
+    for field in settings.unknown & values.keys():
+        values[field] = None
+    for field in settings.unsupported:
         del values[field]
     return values
 
 
 def _notice(notice: Notice) -> dict[str, Any]:
-    return notice.to_dict() | ({"message": None} if notice.field == _NEVER_SHOWN else {})
+    if notice.field == _NEVER_SHOWN:
+        return notice.to_dict() | {"message": None}
+    return notice.to_dict()
 
 
 def _hashed(data: bytes) -> str:

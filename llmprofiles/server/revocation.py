@@ -20,8 +20,8 @@ from dotenv.parser import parse_stream
 
 from llmprofiles.base.errors import ConfigError, quote
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.parsing.salvage import salvage
 from llmprofiles.parsing.text import MAX_SETTINGS_BYTES, read_file
+from llmprofiles.parsing.yaml_file import salvage
 from llmprofiles.server.config import ApiKey, ServerConfig, key_digest
 from llmprofiles.server.config_file import (
     ServeArguments,

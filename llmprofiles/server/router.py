@@ -1,343 +1,406 @@
-"""From a caller, a model and a profile to where a request goes, and the config that it gets."""
+"""Decides where a request goes, and what its settings come to there."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
 
-from llmprofiles.base.errors import ConfigError, HTTPError, Notice, quote
-from llmprofiles.base.origin import without_places
+from pydantic_core import from_json, to_json
+from starlette.concurrency import run_in_threadpool
+
+from llmprofiles.base.errors import ConfigError, Notice, quote
+from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.conditions import untagged
-from llmprofiles.core.stack import Stack
-from llmprofiles.resolver import Resolver
-from llmprofiles.server.backends.backend import Destination
+from llmprofiles.core.layer import Stack
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import HTTPError, ParsedRequest, PromptOutline, WireApi
+from llmprofiles.protocols.messages import Json
+from llmprofiles.server.backend import Backend, GenerationRequest, Route, SettingsPlanner
 from llmprofiles.server.config import (
     ANYONE,
     ApiKey,
     BackendConfig,
     ModelConfig,
+    ServedProfile,
     ServerConfig,
-    UpstreamConfig,
     key_digest,
 )
-from llmprofiles.server.faults import public_text
-from llmprofiles.server.picked_profiles import undone_limits
+from llmprofiles.server.errors import public_text
+from llmprofiles.server.profile_checks import check_every_profile, check_profile
 from llmprofiles.server.reload import log_notices
-from llmprofiles.settings.scalars import normal, words
+from llmprofiles.settings.scalars import normal
+from llmprofiles.tools.common.server import ServerSettings
+from llmprofiles.tools.registry import SERVERS
+from llmprofiles.upstream.planner import EffectiveSettings
+from llmprofiles.upstream.server_info import unnamed_model_notices
 
 log = logging.getLogger("llmprofiles.server")
 
-D = TypeVar("D", bound=Destination)
-Open = Callable[[ServerConfig, BackendConfig, Stack], D]
-"""Gives the destination of a place. The stack says how an engine is to load its model."""
+OpenBackend = Callable[[ServerConfig, BackendConfig, Stack], Backend]
+"""It gives the back end for a config. The stack says how an engine is to load its model."""
 
+_CACHE_SIZE = 2048
+_LONGEST_CACHED = 8192
+_QUICK_BYTES = 1024
+_SLOW_TO_CHECK = ("grammar", "json_schema", "json-schema", "response_format")
 _LISTING_SECONDS = 2
-_OFFERS_KEPT = 4096
-_SHOW_THE_PROMPT = words("""
-    _debug_render_only echo prompt_logprobs return_prompt_text return_token_ids verbose
-""")
-"""With one of these keys, some upstream answers with the whole prompt, as text or as tokens."""
-_Pick = tuple[str | None, BackendConfig, str | None, str | None]
-"""The names of a model, a caller and an offered profile, with a place."""
+_ANOTHER_MAY_ANSWER = (404, 429)
+_SHOW_THE_PROMPT = {key for kind in SERVERS.values() for key in kind.other_keys.show_the_prompt}
+"""An upstream may not be of the kind that it is said to be, so those of every kind count."""
 
 
-class Offer:
-    """One config that a client can pick. The base has no name."""
-
-    def __init__(self, name: str | None, stack: Stack, names: Collection[str | None]) -> None:
-        """`names` are those of everything on offer."""
-        self.name, self.stack, self.names = name, stack, names
-        self.resolver = Resolver(stack)
-        self.planners: dict[str, Any] = {}
-        """Its destination's, by model. They are kept here so that they go when it does."""
-        base = self.resolver.resolve()
-        self.limits_seed = any(x.field == "seed" for layer in stack.layers for x in layer.limits)
-        self.goes_by_model = any(block[-1].tests_model for block in stack.blocks)
-        is_named = base.origin("model").layer != "default"
-        self.model: str | None = base.shown("model") if is_named else None
-        """The model that the operator named, if any."""
-        self.shown_model: str | None = base.shown("model", folders=False) if is_named else None
-
-    def on(self, stack: Stack) -> "Offer":
-        return Offer(self.name, stack, self.names)
-
-    def asked_model(self, body: Mapping[str, Any]) -> str | None:
-        """The client's model, unless its name only picked a profile."""
-        name = body.get("model")
-        return name if isinstance(name, str) and name and name not in self.names else None
-
-
-class Candidate(NamedTuple, Generic[D]):
-    destination: D
-    offer: Offer
-    label: str
-    """The name of the upstream."""
-    name: str | None = None
-    """What clients call the model, where the router decided on it."""
-    model: str | None = None
-    """What the upstream was said to call it."""
-    notices: tuple[Notice, ...] = ()
-
-
-class Router(Generic[D]):
-    """What it answers never changes: a reload makes a new one."""
+class Router:
+    """Serves one config. A reload makes a new router, with empty caches."""
 
     def __init__(
-        self, setup: ServerConfig, open: Open[D], earlier: "Router[D] | None" = None
+        self, config: ServerConfig, open_backend: OpenBackend, earlier: "Router | None" = None
     ) -> None:
-        """Raises `ConfigError` if a destination cannot honour what some caller would get there."""
-        self.setup = setup
-        self.version: int = earlier.version + 1 if earlier else 1
-        # To take the last key away must not open the server to all.
-        self.needs_key: bool = setup.keys is not None or bool(earlier and earlier.needs_key)
-        self.withheld = frozenset(map(normal, setup.options.drop_key))
-        self.destinations: dict[BackendConfig, D] = {}
-        self.passed: set[Hashable] = set()
-        """What was checked, by its content, so that a reload checks only what an edit changed."""
-        self._checked: set[_Pick] = set()
-        self._offers: dict[_Pick, Offer] = {}
-        for entry in setup.entries:
-            for place in entry.backends:
-                if place not in self.destinations:
-                    self.destinations[place] = open(setup, place, setup.stack_for(entry, place))
-        self._bare = ModelConfig(name=None, backends=tuple(self.destinations))
-        self._check_all(earlier.passed if earlier else set())
-        first = self._bare.backends[:1]
-        self.offered = {
-            name: self.offer(self._bare, place, ANYONE, name)
-            for place in first
-            for name in setup.offered
-        }
-        self._is_plain = setup.models is None and len(self.destinations) == 1
+        """Raises `ConfigError` if a back end cannot honour what some key would get there."""
+        self.config = config
+        self.version = 1
+        self.needs_key = config.keys is not None
+        passed_before: set[Hashable] = set()
+        if earlier:
+            self.version = earlier.version + 1
+            self.needs_key |= earlier.needs_key  # Taking the last key away must not let all in.
+            passed_before = earlier.passed_checks
+        self.dropped_keys = frozenset(map(normal, config.options.drop_key))
 
-    def __iter__(self) -> Iterator[Offer]:
-        """Each model's config, and each offered one."""
-        for entry in self.setup.entries:
-            yield self.offer(entry, entry.backends[0])
-        yield from self.offered.values()
-
-    def caller(self, key: bytes) -> ApiKey | None:
-        return (self.setup.keys or {}).get(key_digest(key)) if self.needs_key else ANYONE
-
-    def places_of(self, caller: ApiKey) -> list[BackendConfig]:
-        """Return the places that `caller` may know of, which are those where its models run."""
-        if caller.admin or self._is_plain:
-            return list(self.destinations)
-        if self.setup.models is not None:
-            entries = [entry for name, entry in self.setup.models.items() if caller.may_use(name)]
-            return list(dict.fromkeys(place for entry in entries for place in entry.backends))
-        return [
-            place
-            for place, destination in self.destinations.items()
-            if caller.models is None or any(map(caller.may_use, destination.listed))
-        ]
-
-    async def route(
-        self, body: Mapping[str, Any], caller: ApiKey, status: int
-    ) -> list[Candidate[D]]:
-        """The places to try, in order. A wrong profile gets `status`."""
-        candidates = await self._candidates(body, caller, status)
-        if not caller.admin and "messages" in body:
-            _keep_system_prompt_private(body, candidates[0].offer)
-        return candidates
-
-    async def _candidates(
-        self, body: Mapping[str, Any], caller: ApiKey, status: int
-    ) -> list[Candidate[D]]:
-        asked, models = body.get("model"), self.setup.models
-        asked = asked if isinstance(asked, str) and asked else None
-        profile = self._profile(body.get("profile"), status)
-        if models is None and asked in self.offered:
-            asked, profile = None, profile or asked
-        if self._is_plain and caller.models is None:
-            ((place, destination),) = self.destinations.items()
-            return [
-                Candidate(destination, self.offer(self._bare, place, caller, profile), place.name)
-            ]
-        if models is None:  # The operator's own choice of a model holds here too.
-            offer = self.offer(self._bare, self._bare.backends[0], caller, profile)
-            asked = offer.shown_model or asked
-        name, notices = (asked, ()) if asked else await self._default(caller)
-        entry = (
-            self._named(name, caller) if models is not None else await self._listed(name, caller)
+        self.backends: dict[BackendConfig, Backend] = {}
+        for model in config.entries:
+            for backend in model.backends:
+                if backend not in self.backends:
+                    stack = ServedProfile(config=config, model=model, backend=backend).stack
+                    self.backends[backend] = open_backend(config, backend, stack)
+        self._any_model = ModelConfig(name=None, backends=tuple(self.backends))
+        self._has_one_place = config.models is None and len(self.backends) == 1
+        self.passed_checks: set[Hashable] = check_every_profile(
+            config, self.backends, passed_before
         )
+
+        # Clients repeat their settings, and to fold the operator's layers takes a millisecond.
+        self._planner = lru_cache(_CACHE_SIZE)(self._new_planner)
+        self._cached_plan = lru_cache(_CACHE_SIZE)(_plan)
+
+    def find_key(self, key: bytes) -> ApiKey | None:
+        if not self.needs_key:
+            return ANYONE
+        return (self.config.keys or {}).get(key_digest(key))
+
+    # Routing.
+
+    async def route(self, picks: Json, key: ApiKey) -> list[Route]:
+        """Return the routes to try for the `model` and `profile` in `picks`, best first."""
+        name = picks.get("model")
+        if not isinstance(name, str) or not name:
+            name = None
+        profile = self._picked_profile(picks.get("profile"))
+        if self.config.models is None and name in self.config.offered:
+            profile = profile or name
+            name = None
+
+        if self.config.models is None:
+            first = self.served(self._any_model, key, profile)
+            if self._has_one_place and key.models is None:
+                return [Route(backend=self.backends[first.backend], profile=first, model=name)]
+            name = first.shown_model or name  # The operator's own choice holds here too.
+
+        notices: tuple[Notice, ...] = ()
+        if name is None:
+            name, notices = await self._first_model(key)
+        if self.config.models is None:
+            model = await self._listed_model(name, key)
+        else:
+            model = self._named_model(name, key)
         routes = [
-            Candidate(
-                self.destinations[place],
-                self.offer(entry, place, caller, profile),
-                place.name,
-                entry.name or name,
-                entry.model,
-                notices,
+            Route(
+                backend=self.backends[backend],
+                profile=self.served(model, key, profile, backend),
+                model=model.model or model.name or name,
+                public_name=model.name or name,
+                notices=notices,
             )
-            for place in entry.backends
+            for backend in model.backends
         ]
-        return (
-            sorted(routes, key=lambda route: not route.destination.is_up) if routes[1:] else routes
+        if len(routes) > 1:
+            routes.sort(key=lambda route: not route.backend.is_up)
+        return routes
+
+    def served(
+        self,
+        model: ModelConfig,
+        key: ApiKey = ANYONE,
+        profile: str | None = None,
+        backend: BackendConfig | None = None,
+    ) -> ServedProfile:
+        """Return the layers for a model, by default at its first back end."""
+        return ServedProfile(
+            config=self.config,
+            model=model,
+            backend=backend or model.backends[0],
+            key=key if key.layers else ANYONE,
+            name=profile,
         )
 
-    async def models(self, caller: ApiKey) -> dict[str, Offer]:
-        """What `caller` may name as a model now, with the config that each gets."""
-        found: dict[str, Offer] = {}
-        for entry in self.setup.entries:
-            if entry.name is not None and caller.may_use(entry.name):
-                found[entry.name] = self.offer(entry, entry.backends[0], caller)
-        if self.setup.models is not None:
-            return found
-        if not self._is_plain:
-            await self._relist()
-        for place, destination in self.destinations.items():
-            offer = self.offer(self._bare, place, caller)
-            if self._is_plain or offer.shown_model:
-                names = await destination.models(offer)
-            else:
-                names = destination.listed if destination.is_up else []
-            found = dict.fromkeys(filter(caller.may_use, names), offer) | found
-        for name in self.offered:
-            found.pop(name, None)
-            with contextlib.suppress(HTTPError):
-                found[name] = self.offer(self._bare, self._bare.backends[0], caller, name)
-        return found
-
-    def offer(
-        self,
-        entry: ModelConfig,
-        place: BackendConfig,
-        caller: ApiKey = ANYONE,
-        profile: str | None = None,
-    ) -> Offer:
-        caller = caller if caller.layers else ANYONE
-        if (found := self._offers.get(pick := (entry.name, place, caller.name, profile))) is None:
-            try:
-                found = self._make(entry, place, caller, profile, pick not in self._checked)
-            except ConfigError as error:
-                message = f"the profile {quote(profile)} cannot be used here: {public_text(error)}"
-                raise HTTPError(403, message, "profile") from None
-            if len(self._offers) >= _OFFERS_KEPT:
-                self._offers.clear()
-            self._offers[pick] = found
-        return found
-
-    def _make(
-        self,
-        entry: ModelConfig,
-        place: BackendConfig,
-        caller: ApiKey,
-        profile: str | None,
-        checks: bool,
-    ) -> Offer:
-        destination = self.destinations[place]
-        stack = destination.adapt(self.setup.stack_for(entry, place, caller, profile))
-        names = () if entry.name else self.setup.offered.keys()
-        offer = Offer(profile, stack, frozenset(names))
-        if checks:
-            if profile:
-                plain = self.offer(entry, place, caller)
-                if problems := undone_limits(plain, offer, isinstance(place, UpstreamConfig)):
-                    raise ConfigError(*problems)
-            destination.check(offer)
-        return offer
-
-    def _check_all(self, passed_before: set[Hashable]) -> None:
-        setup = self.setup
-        callers = [ANYONE, *(x for x in (setup.keys or {}).values() if x.layers)]
-        owners: list[ModelConfig | ApiKey] = [*setup.entries, *callers]
-        for owner in owners:  # Its own values are held to its own limits, as any profile's are.
-            own = tuple(layer._replace(clamps=False) for layer in owner.layers)
-            if any(layer.limits for layer in own):
-                Resolver(Stack(setup.base.fields, profiles=own))
-        of_callers = [(caller, without_places(caller.layers)) for caller in callers]
-        for entry in setup.entries:
-            for place in entry.backends:
-                basis = self.destinations[place].check_basis
-                of_model = without_places(setup.stack_for(entry, place))
-                for caller, of_caller in of_callers:
-                    if entry.name is None or caller.may_use(entry.name):
-                        content = (basis, of_model, of_caller)
-                        if content not in passed_before and content not in self.passed:
-                            self._make(entry, place, caller, None, True)
-                        self.passed.add(content)
-                        self._checked.add((entry.name, place, caller.name, None))
-        for profile in setup.offered:
-            for place in self._bare.backends:
-                self._make(self._bare, place, ANYONE, profile, True)
-                self._checked.add((None, place, None, profile))
-
-    def _profile(self, name: Any, status: int) -> str | None:
+    def _picked_profile(self, name: object) -> str | None:
+        offered = self.config.offered
         if name is None or name == "":
             return None
-        if isinstance(name, str) and name in self.offered:
+        if isinstance(name, str) and name in offered:
             return name
-        choices = f"pick one of {', '.join(self.offered)}" if self.offered else "none is on offer"
-        raise HTTPError(status, f"no offered profile is called {quote(name)}; {choices}", "profile")
+        hint = f"pick one of {', '.join(offered)}" if offered else "none is on offer"
+        message = f"no offered profile is called {quote(name)}; {hint}"
+        raise HTTPError(400, message, code="unknown_profile", param="profile")
 
-    async def _default(self, caller: ApiKey) -> tuple[str, tuple[Notice, ...]]:
-        """The model for a request that names none."""
-        names = [name for name in self.setup.models or () if caller.may_use(name)]
-        if self.setup.models is None:
-            names = sorted(x for x, offer in (await self.models(caller)).items() if not offer.name)
+    async def _first_model(self, key: ApiKey) -> tuple[str, tuple[Notice, ...]]:
+        """Return the model for a request that names none."""
+        if self.config.models is None:
+            models = await self.models(key)
+            names = sorted(name for name, profile in models.items() if not profile.name)
+        else:
+            names = list(filter(key.may_use, self.config.models))
         if not names:
-            raise HTTPError(404, "there is no model that you may use now", "model")
-        message = f"no model is named, so {quote(names[0])} runs, the first of {len(names)}"
-        return names[0], (Notice("info", "model", message),) if names[1:] else ()
+            message = "there is no model that you may use now"
+            raise HTTPError(404, message, code="no_models", param="model")
+        return names[0], unnamed_model_notices(names[0], len(names))
 
-    def _named(self, name: str, caller: ApiKey) -> ModelConfig:
-        models, bare = self.setup.models or {}, untagged(name)
-        entry = models.get(name) or models.get(bare) or models.get(f"{bare}:latest")
-        if entry is None:
+    def _named_model(self, name: str, key: ApiKey) -> ModelConfig:
+        models = self.config.models or {}
+        model = models.get(name) or models.get(untagged(name))
+        model = model or models.get(f"{untagged(name)}:latest")
+        if model is None:
             raise unknown_model(name)
-        if not caller.may_use(name):
-            raise _forbidden(name)
-        return entry
+        if not key.may_use(name):
+            raise _forbidden_model(name)
+        return model
 
-    async def _listed(self, name: str, caller: ApiKey) -> ModelConfig:
-        """The upstreams that list it. Those that are down are not waited for."""
-        if not caller.may_use(name):
-            raise _forbidden(name)
-
-        def owners() -> tuple[BackendConfig, ...]:
-            found = self.destinations.items()
-            return tuple(p for p, x in found if untagged(name) in map(untagged, x.listed))
-
-        if not owners():
-            await self._relist()
-        if places := owners():
-            return ModelConfig(name=None, backends=places)
-        if all(destination.is_up for destination in self.destinations.values()):
+    async def _listed_model(self, name: str, key: ApiKey) -> ModelConfig:
+        """Return a model that runs on the upstreams that list it."""
+        if not key.may_use(name):
+            raise _forbidden_model(name)
+        if not self._backends_with(name):
+            await self._ask_backends_again()
+        if backends := self._backends_with(name):
+            return ModelConfig(name=None, backends=backends)
+        if all(backend.is_up for backend in self.backends.values()):
             raise unknown_model(name)
-        raise HTTPError(404, f"no upstream that is up has the model {quote(name)}", "model")
+        message = f"no upstream that is up has the model {quote(name)}"
+        raise HTTPError(404, message, code="unknown_model", param="model")
 
-    async def _relist(self) -> None:
-        asked = [x.relist() for x in self.destinations.values() if x.is_up]
+    def _backends_with(self, name: str) -> tuple[BackendConfig, ...]:
+        return tuple(
+            config
+            for config, backend in self.backends.items()
+            if untagged(name) in map(untagged, backend.last_listed)
+        )
+
+    async def _ask_backends_again(self) -> None:
+        """Those that are down are not waited for."""
+        asked = [backend.ask_again() for backend in self.backends.values() if backend.is_up]
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*asked), _LISTING_SECONDS)
 
+    # Resolving.
 
-def build_router(open: Open[D], config: ServerConfig, earlier: Router[D] | None) -> Router[D]:
+    async def resolve(self, parsed: ParsedRequest, route: Route) -> GenerationRequest:
+        """Put a request's settings on top of the route's layers and its model's own settings."""
+        backend = route.backend
+        model = await backend.choose_model(parsed, route)
+        planner = self._planner(backend, route.profile, model.settings)
+        # `when` blocks go by this name.
+        name = route.profile.model.model or model.running or model.name
+        settings = await self._plan(planner, parsed.settings | {"model": name}, parsed)
+        notices = [*parsed.notices, *route.notices, *model.notices, *settings.notices]
+        if parsed.may_truncate and not backend.can_truncate:
+            notices.append(_ignored("truncation", "this server shortens no prompt"))
+        return GenerationRequest(
+            parsed=parsed,
+            route=route,
+            model=model,
+            shown_model=route.public_name or backend.shown_model(model, route.profile),
+            stack=planner.blocks.stack,
+            settings=settings,
+            notices=notices,
+        )
+
+    async def _plan(
+        self, planner: SettingsPlanner, settings: Json, parsed: ParsedRequest
+    ) -> EffectiveSettings:
+        outline = parsed.api.outline(parsed)
+        text = to_json(settings)
+        if len(text) > _LONGEST_CACHED:
+            return await run_in_threadpool(planner.plan, settings, outline)
+        if len(text) > _QUICK_BYTES or any(map(settings.get, _SLOW_TO_CHECK)):
+            return await run_in_threadpool(self._cached_plan, planner, text, outline)
+        return self._cached_plan(planner, text, outline)
+
+    def _new_planner(
+        self, backend: Backend, profile: ServedProfile, theirs: ServerSettings
+    ) -> SettingsPlanner:
+        if profile.name:  # The start has checked all else, but not each profile with each key.
+            self._check_picked(profile)
+        return backend.planner(backend.adapt(profile.stack), theirs)
+
+    def _check_picked(self, profile: ServedProfile) -> None:
+        try:
+            check_profile(profile, self.backends[profile.backend])
+        except ConfigError as error:
+            message = f"the profile {quote(profile.name)} cannot be used here: {public_text(error)}"
+            raise HTTPError(403, message, code="profile_not_allowed", param="profile") from None
+
+    def profile_notices(self) -> list[Notice]:
+        """Return the notices of each model's layers, and of each offered profile's."""
+        notices: list[Notice] = []
+        for profile in [*map(self.served, self.config.entries), *self.offered_profiles().values()]:
+            stack = self.backends[profile.backend].adapt(profile.stack)
+            notices += Blocks(stack).base.notices
+        return notices
+
+    # What a key may know of.
+
+    def backends_of(self, key: ApiKey) -> list[BackendConfig]:
+        """Return the back ends on which the key's models run."""
+        if key.admin or self._has_one_place:
+            return list(self.backends)
+        if self.config.models is not None:
+            models = [model for name, model in self.config.models.items() if key.may_use(name)]
+            return list(dict.fromkeys(backend for model in models for backend in model.backends))
+        return [
+            config
+            for config, backend in self.backends.items()
+            if key.models is None or any(map(key.may_use, backend.last_listed))
+        ]
+
+    async def models(self, key: ApiKey) -> dict[str, ServedProfile]:
+        """Return all that a key may name as its model now."""
+        if self.config.models is not None:
+            models = self.config.models.items()
+            return {name: self.served(model, key) for name, model in models if key.may_use(name)}
+        if not self._has_one_place:
+            await self._ask_backends_again()
+        found: dict[str, ServedProfile] = {}
+        for config, backend in self.backends.items():
+            profile = self.served(self._any_model, key, backend=config)
+            names = []
+            if self._has_one_place or profile.named_model:
+                names = await backend.list_models(profile)
+            elif backend.is_up:
+                names = backend.last_listed
+            found = dict.fromkeys(filter(key.may_use, names), profile) | found
+        for name in self.config.offered:
+            found.pop(name, None)
+        return found | self.offered_profiles(key)
+
+    def offered_profiles(self, key: ApiKey = ANYONE) -> dict[str, ServedProfile]:
+        """Return the profiles that a key may pick."""
+        found = {}
+        for name in self.config.offered:
+            profile = self.served(self._any_model, key, name)
+            with contextlib.suppress(HTTPError):
+                if key.layers:
+                    self._check_picked(profile)
+                found[name] = profile
+        return found
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class RequestContext:
+    """A caller's key, with the one config under which all of its request is answered."""
+
+    router: Router
+    key: ApiKey = ANYONE
+
+    def parse(self, body: Json, api: WireApi) -> ParsedRequest:
+        """Split a body into settings and content, without the keys that this caller may not set."""
+        parsed = api.parse(body, self.router.config.base.fields)
+        if self.router.dropped_keys:
+            _drop_keys(parsed, self.router.dropped_keys)
+        if not self.key.admin and parsed.settings.pop("keep_alive", None) is not None:
+            reason = "only the operator loads and unloads models"
+            parsed.notices.append(_ignored("keep_alive", reason))
+        return parsed
+
+    async def route(self, parsed: ParsedRequest) -> list[Route]:
+        routes = await self.router.route(parsed.settings, self.key)
+        if not self.key.admin and parsed.form == "chat":
+            _keep_system_prompt_private(parsed, routes[0].profile)
+        return routes
+
+    async def dry_run(self, parsed: ParsedRequest) -> GenerationRequest:
+        """Return what the first back end that answers would get."""
+        *others, last = await self.route(parsed)
+        for route in others:
+            try:
+                return await self.router.resolve(parsed, route)
+            except HTTPError as error:
+                fall_back(parsed, route, error)
+        return await self.router.resolve(parsed, last)
+
+    async def dry_run_body(self, body: Json) -> GenerationRequest:
+        """Do a dry run of a chat's or a text completion's body, which may have no prompt."""
+        return await self.dry_run(self.parse(body, api_of_body(body)))
+
+
+def api_of_body(body: Json) -> WireApi:
+    if "prompt" in body and "messages" not in body:
+        return openai.COMPLETIONS
+    return openai.CHAT
+
+
+def fall_back(parsed: ParsedRequest, route: Route, error: HTTPError) -> None:
+    """Note that the next route is tried, or raise `error` if any other would fail too."""
+    if error.status < 500 and error.status not in _ANOTHER_MAY_ANSWER:
+        raise error
+    message = f"{quote(route.profile.backend.name)} failed ({error.status}), so the next is used"
+    parsed.notices.append(Notice(kind="info", field="model", message=message, code="fallback"))
+
+
+def build_router(open_backend: OpenBackend, config: ServerConfig, earlier: Router | None) -> Router:
     """Make the router for a `ConfigWatcher`, and log what a reload has brought."""
-    router = Router(config, open, earlier)
-    if earlier:
-        log_notices(notice for offer in router for notice in offer.resolver.resolve().notices)
-        if router.needs_key and not config.keys:
-            log.warning("notice: no key is left, so nobody gets in until a restart or a new key")
+    router = Router(config, open_backend, earlier)
+    if earlier is None:
+        return router
+    log_notices(router.profile_notices())
+    if router.needs_key and not config.keys:
+        log.warning("notice: no key is left, so nobody gets in until a restart or a new key")
     return router
 
 
-def _keep_system_prompt_private(body: Mapping[str, Any], offer: Offer) -> None:
-    for key, value in body.items():
+def unknown_model(name: str) -> HTTPError:
+    message = f"no model is called {quote(name)}; /v1/models lists them"
+    return HTTPError(404, message, code="unknown_model", param="model")
+
+
+def _forbidden_model(name: str) -> HTTPError:
+    message = f"this key may not use the model {quote(name)}; /v1/models lists those that it may"
+    return HTTPError(403, message, code="model_not_allowed", param="model")
+
+
+def _plan(planner: SettingsPlanner, settings: bytes, outline: PromptOutline) -> EffectiveSettings:
+    """The settings come as JSON, since a dict cannot be the key of a cache."""
+    return planner.plan(from_json(settings), outline)
+
+
+def _drop_keys(parsed: ParsedRequest, dropped: frozenset[str]) -> None:
+    for part in (parsed.settings, parsed.content):
+        for key in list(part):
+            if normal(key.casefold()) in dropped and part.pop(key) is not None:
+                parsed.notices.append(_ignored(key, "this server withholds it"))
+
+
+def _ignored(key: str, reason: str) -> Notice:
+    message = f"{quote(key)} is ignored: {reason}"
+    return Notice(kind="unsupported", field=key[:64], message=message, code="ignored_key")
+
+
+def _keep_system_prompt_private(parsed: ParsedRequest, profile: ServedProfile) -> None:
+    for key, value in parsed.body.items():
         # A prompt_logprobs of 0 still lists the prompt's tokens.
         if key.casefold() not in _SHOW_THE_PROMPT or value is None or value is False:
             continue
-        if any("system_prompt" in layer.settings for layer in offer.stack.layers):
+        if any("system_prompt" in layer.settings for layer in profile.layers):
             message = f"{quote(key)} would show the operator's system_prompt"
-            raise HTTPError(403, f"{message}; leave it out, or use a key with admin: true", key)
-
-
-def unknown_model(name: str) -> HTTPError:
-    return HTTPError(404, f"no model is called {quote(name)}; /v1/models lists them", "model")
-
-
-def _forbidden(name: str) -> HTTPError:
-    message = f"this key may not use the model {quote(name)}; /v1/models lists those that it may"
-    return HTTPError(403, message, "model")
+            hint = "leave it out, or use a key with admin: true"
+            raise HTTPError(403, f"{message}; {hint}", code="shows_system_prompt", param=key)

@@ -1,146 +1,188 @@
-"""The routes of `llmprof serve`, but for the page's."""
+"""The server's routes that generate nothing, but for the playground's."""
 
 import asyncio
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import BaseRoute, Route
+from starlette.routing import Route
 
-from llmprofiles.base.errors import HTTPError, quote
-from llmprofiles.core.content import Json
+from llmprofiles.base.errors import quote
+from llmprofiles.protocols import anthropic, ollama
+from llmprofiles.protocols.api import HTTPError
+from llmprofiles.protocols.messages import Json
 from llmprofiles.server import views
-from llmprofiles.server.apis.registry import API_AT
-from llmprofiles.server.backends.backend import Backend
-from llmprofiles.server.bodies import read_body
-from llmprofiles.server.calls import Reading
+from llmprofiles.server.bodies import UntilDisconnect, read_body
 from llmprofiles.server.config import ApiKey, UpstreamConfig
-from llmprofiles.server.generate import Generate
-from llmprofiles.server.metrics import CONTENT_TYPE
-from llmprofiles.server.router import Router, unknown_model
-from llmprofiles.server.state import VISIT, State, is_admin
-from llmprofiles.server.timeouts import UntilDisconnect
-from llmprofiles.server.wire import json_response
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.server.replies import add_notices, json_response
+from llmprofiles.server.router import RequestContext, Router, unknown_model
+from llmprofiles.server.state import CONTEXT, ServerState
+from llmprofiles.tools.registry import UPSTREAMS
 
-_RELAYED = dict.fromkeys(path for kind in SERVERS.values() for path in kind.relayed_routes)
+_RELAYED = sorted({path for kind in UPSTREAMS.values() for path in kind.relayed_routes})
 _PROBE_SECONDS = 3
 
 
-async def _upstream_states(
-    router: Router[Backend], caller: ApiKey, *, probe: bool
-) -> dict[str, str]:
-    """Tell which of the caller's upstreams are up. A probe asks those that nothing watches."""
-    states = {}
-    for place in router.places_of(caller):
-        if not isinstance(place, UpstreamConfig):
-            continue
-        backend = router.destinations[place]
-        try:
-            if probe and not place.is_watched:
-                await asyncio.wait_for(backend.relist(), _PROBE_SECONDS)
-        except TimeoutError:
-            states[place.name] = "down"
-        else:
-            states[place.name] = "up" if backend.is_up else "down"
-    return states
+def context_of(request: Request) -> RequestContext:
+    """Return the context of a request that the guard has let in with a key."""
+    context: RequestContext = request.scope[CONTEXT]
+    return context
 
 
-async def _health(state: State, caller: ApiKey | None, *, probe: bool) -> Json:
-    """Anyone learns whether the server is degraded, and only an admin learns all of why."""
-    router = state.watcher.current
-    error = state.watcher.error
-    request_log = state.request_log
-    is_admin = caller is not None and caller.admin
-    if error and not is_admin:
-        error = "degraded"  # The text quotes the operator's files.
-    kinds = {backend.name for backend in router.destinations.values()}
-    view: Json = {
-        "status": "ok",
-        "backend": kinds.pop() if len(kinds) == 1 else "several",
-        "config": {"version": router.version, "error": error},
-    }
-    if caller and (probe or router.setup.path):
-        view["upstreams"] = await _upstream_states(router, caller, probe=probe)
-    if request_log and is_admin:
-        view["request_log"] = {"error": request_log.error, "lost": request_log.lost}
-    is_any_down = "down" in view.get("upstreams", {}).values()
-    if router.setup.path and not all(state.upstreams().values()):
-        is_any_down = True
-    if error or is_any_down or (request_log and request_log.error):
-        view["status"] = "degraded"
-    return view
+async def body_of(request: Request, state: ServerState) -> Json:
+    return await read_body(request.scope, request.receive, state.max_body_bytes)
 
 
-def routes(state: State) -> list[BaseRoute]:
-    async def props(request: Request) -> Response:
-        query = request.query_params
-        shape = views.read_shape(query.get("shape"))
-        body = {key: query[key] for key in ("profile", "model") if key in query}
-        found, call = await state.prepare(request.scope, Reading(body), 404)
-        extra = await found.props(call)
-        view = views.props_view(call, shape, found.name, extra, admin=is_admin(request.scope))
-        # Where a file names the models, each has its own.
-        has_one = request.scope[VISIT].router.setup.models is None
-        return json_response(view | {"fixed_model": call.offer.shown_model if has_one else None})
+class OtherRoutes:
+    def __init__(self, state: ServerState) -> None:
+        self._state = state
 
-    async def resolve(request: Request) -> Response:
-        _, call = await state.dry_run(request)
-        view = views.resolve_view(call, admin=is_admin(request.scope))
-        return json_response(view, call.notices)
+    def routes(self) -> list[Route]:
+        return [
+            *(Route(path, self.relay, methods=["POST"]) for path in _RELAYED),
+            Route("/props", self.props),
+            Route("/resolve", self.resolve, methods=["POST"]),
+            Route("/v1/models", self.models),
+            Route("/v1/models/{model:path}", self.model),
+            Route("/health", self.health),
+            Route("/metrics", self.metrics),
+            Route("/openapi.json", self.openapi),
+            Route(anthropic.COUNT_TOKENS, self.count_tokens, methods=["POST"]),
+            Route(ollama.SHOW, self.ollama_show, methods=["POST"]),
+            Route(ollama.TAGS, self.ollama_tags),
+            Route(ollama.VERSION, self.ollama_version),
+        ]
 
-    async def models(request: Request) -> Response:
-        listing = await state.models(request.scope)
-        if (name := request.path_params.get("model")) is None:
-            return json_response({"object": "list", "data": listing})
-        for entry in listing:
+    async def props(self, request: Request) -> Response:
+        context = context_of(request)
+        shape = views.read_shape(request.query_params)
+        resolved = await views.dry_run_query(context, request.query_params)
+        view = views.props_view(resolved, shape, admin=context.key.admin)
+        return json_response(view | {"fixed_model": resolved.route.profile.shown_model})
+
+    async def resolve(self, request: Request) -> Response:
+        context = context_of(request)
+        resolved = await context.dry_run_body(await body_of(request, self._state))
+        view = views.resolve_view(resolved, admin=context.key.admin)
+        return json_response(view, resolved.notices)
+
+    async def models(self, request: Request) -> Response:
+        return json_response({"object": "list", "data": await self._model_entries(request)})
+
+    async def model(self, request: Request) -> Response:
+        name = request.path_params["model"]
+        for entry in await self._model_entries(request):
             if entry["id"] == name:
                 return json_response(entry)
-        router, caller = request.scope[VISIT]
-        if router.setup.models is not None:
-            await router.route({"model": name}, caller, 404)  # It tells a 403 from a 404.
+        context = context_of(request)
+        if context.router.config.models is not None:
+            await context.router.route({"model": name}, context.key)  # It tells a 403 from a 404.
         raise unknown_model(name)
 
-    async def health(request: Request) -> Response:
-        visit = request.scope.get(VISIT)
-        caller = visit.caller if visit else None
-        probe = request.query_params.get("probe") == "true"
-        return json_response(await _health(state, caller, probe=probe))
+    async def _model_entries(self, request: Request) -> list[Json]:
+        context = context_of(request)
+        return views.model_entries(await context.router.models(context.key), self._state.started)
 
-    async def relay(request: Request) -> Response:
-        path, (router, caller) = request.scope["path"], request.scope[VISIT]
-        body = await read_body(request.scope, request.receive, state.max_body_bytes)
-        routes = await router.route({"model": body.get("model")}, caller, 400)
-        if not (able := [x for x in routes if path in x.destination.relayed_routes]):
-            raise HTTPError(404, f"this model's server has no route {quote(path)}")
-        backend, offer, _, name, model, _ = able[0]
-        if name:  # Some servers read `Model` too.
-            body = {k: v for k, v in body.items() if k.casefold() != "model"} | {
-                "model": model or name
-            }
-        with UntilDisconnect(request.receive):
-            content = await backend.relay(path, body, offer)
-        return Response(content, media_type="application/json")
+    async def relay(self, request: Request) -> Response:
+        context = context_of(request)
+        path = request.scope["path"]
+        body = await body_of(request, self._state)
+        routes = await context.router.route({"model": body.get("model")}, context.key)
+        route = next((route for route in routes if path in route.backend.relayed_routes), None)
+        if route is None:
+            message = f"this model's server has no route {quote(path)}"
+            raise HTTPError(404, message, code="no_such_route")
+        if route.public_name:  # Some servers read `Model` too.
+            body = {key: value for key, value in body.items() if key.casefold() != "model"}
+            body["model"] = route.model
+        async with UntilDisconnect(request.receive):
+            reply = await route.backend.relay(path, body, route)
+        return json_response(reply)
 
-    def description(request: Request) -> Response:
+    async def count_tokens(self, request: Request) -> Response:
+        context = context_of(request)
+        parsed = context.parse(await body_of(request, self._state), anthropic.MESSAGES)
+        anthropic.MESSAGES.check_content(parsed)
+        resolved = await context.dry_run(parsed)
+        async with UntilDisconnect(request.receive):
+            count, notices = await resolved.route.backend.count_tokens(resolved)
+        notices += resolved.notices
+        reply = {"input_tokens": count}
+        add_notices(reply, notices)
+        return json_response(reply, notices)
+
+    async def ollama_show(self, request: Request) -> Response:
+        context = context_of(request)
+        body = await body_of(request, self._state)
+        picks = {"model": body.get("model") or body.get("name"), "profile": body.get("profile")}
+        resolved = await context.dry_run_body(picks)
+        card = await resolved.route.backend.model_card(resolved)
+        view = views.ollama_show_view(resolved, card, admin=context.key.admin)
+        return json_response(view, resolved.notices)
+
+    async def ollama_tags(self, request: Request) -> Response:
+        return json_response(views.ollama_tags_view(await self._model_entries(request)))
+
+    async def ollama_version(self, request: Request) -> Response:
+        return json_response({"version": views.OLLAMA_RELEASE})
+
+    def openapi(self, request: Request) -> Response:
         from llmprofiles.server.openapi import describe
 
-        backends = state.watcher.current.destinations.values()
-        return json_response(describe(tuple(dict.fromkeys(f for x in backends for f in x.forms))))
+        backends = self._state.watcher.current.backends.values()
+        forms = frozenset(form for backend in backends for form in backend.forms)
+        return json_response(describe(forms))
 
-    async def prometheus(request: Request) -> Response:
-        if not is_admin(request.scope):
+    async def metrics(self, request: Request) -> Response:
+        if not context_of(request).key.admin:
             message = "/metrics tells of every key, so it needs a key with admin: true, or api_key"
-            raise HTTPError(403, message)
-        return Response(state.metrics.render(), media_type=CONTENT_TYPE)
+            raise HTTPError(403, message, code="admin_only")
+        text = self._state.metrics.render(self._state.upstreams_up())
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    return [
-        *(Route(path, Generate(state, api), methods=["POST"]) for path, api in API_AT.items()),
-        *(Route(path, relay, methods=["POST"]) for path in _RELAYED),
-        Route("/props", props),
-        Route("/resolve", resolve, methods=["POST"]),
-        Route("/v1/models", models),
-        Route("/v1/models/{model:path}", models),
-        Route("/health", health),
-        Route("/metrics", prometheus),
-        Route("/openapi.json", description),
-    ]
+    async def health(self, request: Request) -> Response:
+        """Anyone learns whether the server is degraded, and only an admin learns all of why."""
+        state = self._state
+        router = state.watcher.current
+        key = context_of(request).key if CONTEXT in request.scope else None
+        is_admin = key is not None and key.admin
+        probes = request.query_params.get("probe") == "true"
+
+        config_error = state.watcher.error
+        if config_error and not is_admin:
+            config_error = "degraded"  # The text quotes the operator's files.
+        kinds = {backend.name for backend in router.backends.values()}
+        view: Json = {
+            "status": "ok",
+            "backend": kinds.pop() if len(kinds) == 1 else "several",
+            "config": {"version": router.version, "error": config_error},
+        }
+        if key and (probes or router.config.path):
+            view["upstreams"] = await _upstream_states(router, key, probes=probes)
+        request_log = state.request_log
+        if request_log and is_admin:
+            view["request_log"] = {"error": request_log.error, "lost": request_log.lost}
+
+        is_any_down = "down" in view.get("upstreams", {}).values()
+        if router.config.path and not all(state.upstreams_up().values()):
+            is_any_down = True
+        if config_error or is_any_down or (request_log and request_log.error):
+            view["status"] = "degraded"
+        return json_response(view)
+
+
+async def _upstream_states(router: Router, key: ApiKey, *, probes: bool) -> dict[str, str]:
+    """Tell which of a key's upstreams are up. A probe asks those that nothing watches."""
+    states = {}
+    for config in router.backends_of(key):
+        if not isinstance(config, UpstreamConfig):
+            continue
+        backend = router.backends[config]
+        try:
+            if probes and not config.is_watched:
+                await asyncio.wait_for(backend.ask_again(), _PROBE_SECONDS)
+        except TimeoutError:
+            states[config.name] = "down"
+        else:
+            states[config.name] = "up" if backend.is_up else "down"
+    return states

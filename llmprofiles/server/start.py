@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 from llmprofiles.base.errors import printable
 from llmprofiles.server import listen
 from llmprofiles.server.app import create_app
-from llmprofiles.server.backends.opened import Backends
+from llmprofiles.server.backend_pool import BackendPool
 from llmprofiles.server.check import dry_router
 from llmprofiles.server.config import EngineConfig, ServerConfig
 from llmprofiles.server.config_file import ServeArguments, load_config
@@ -20,7 +20,7 @@ from llmprofiles.server.reload import ConfigWatcher, log_notices
 from llmprofiles.server.request_log import RequestLog
 from llmprofiles.server.revocation import Revocations
 from llmprofiles.server.router import build_router
-from llmprofiles.server.state import State
+from llmprofiles.server.state import ServerState
 
 log = logging.getLogger("llmprofiles.server")
 
@@ -86,7 +86,7 @@ def open_app(
             request_log = RequestLog(options.request_log)
             opened.callback(request_log.close)
         metrics = Metrics()
-        backends = Backends(metrics)
+        backends = BackendPool(metrics)
         build = functools.partial(build_router, backends.open)
         watcher = ConfigWatcher(reload_config, build, config, reloads=not options.no_reload)
         host_names = (*options.allow_host, options.host)
@@ -99,7 +99,14 @@ def open_app(
         if not on_loopback and config.keys is None:
             log.warning("notice: anyone who can reach this port can use it; --api-key stops that")
         log_notices([*config.notices, *config.private_notices])
-        yield create_app(State(watcher, backends, metrics, request_log), guard)
+        state = ServerState(
+            watcher=watcher,
+            backends=backends,
+            metrics=metrics,
+            request_log=request_log,
+            max_body_bytes=options.max_body_bytes,
+        )
+        yield create_app(state, guard)
 
 
 def _uses_the_engine(config: ServerConfig) -> bool:

@@ -1,109 +1,232 @@
-"""`/props`, `/resolve` and `/v1/models`, as views of the plan that a generation would follow."""
+"""What clients are shown of settings and models. Each is a view of what a generation would get."""
 
-from collections.abc import Mapping
-from typing import Any
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 
-from llmprofiles.base.errors import HTTPError
-from llmprofiles.core.content import Json
 from llmprofiles.core.props import SHAPES, Shape, build_props
-from llmprofiles.server.calls import Call
-from llmprofiles.server.router import Offer
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.protocols import ollama
+from llmprofiles.protocols.api import HTTPError, dumps
+from llmprofiles.protocols.messages import Json
+from llmprofiles.server.backend import GenerationRequest
+from llmprofiles.server.config import ServedProfile, UpstreamConfig
+from llmprofiles.server.router import RequestContext
+from llmprofiles.settings.value_types import thaw
+
+OLLAMA_RELEASE = "0.24.0"
+"""Our API is that of this release of Ollama. Clients choose features by it."""
+
+_FAMILY = "unknown"
+_OLLAMA_DETAILS = {
+    "family": _FAMILY,
+    "families": [_FAMILY],
+    "parent_model": "",
+    "format": "",
+    "parameter_size": "",
+    "quantization_level": "",
+}
 
 
-def read_shape(text: str | None) -> Shape:
-    if text is None or text == "current":
-        return "current"
-    if text == "2024":
-        return "2024"
-    raise HTTPError(400, f"shape must be {' or '.join(SHAPES)}", "shape")
+def read_shape(query: Mapping[str, str]) -> Shape:
+    for shape in SHAPES:
+        if query.get("shape", "current") == shape:
+            return shape
+    raise HTTPError(400, f"shape must be {' or '.join(SHAPES)}", code="invalid", param="shape")
 
 
-def props_view(call: Call, shape: Shape, destination: str, extra: Json, *, admin: bool) -> Json:
-    """`extra` is what `Backend.props` gives."""
-    plan, extra = call.plan, dict(extra)
-    props = build_props(call.resolution.base, call.offer.stack.model, shape, folders=False)
-    settings = props["default_generation_settings"]
-    params = settings.get("params", settings)
-    params |= {f: thaw(value) for f, value in plan.config if value != call.resolution.value(f)}
-    params |= dict.fromkeys(plan.unknown & call.resolution.fields.sampling.keys())
+async def dry_run_query(context: RequestContext, query: Mapping[str, str]) -> GenerationRequest:
+    """Resolve a request that sets nothing, for the model and the profile that a URL names."""
+    try:
+        return await context.dry_run_body({key: query.get(key) for key in ("profile", "model")})
+    except HTTPError as error:
+        if error.code == "unknown_profile":
+            error.status = 404  # Here it is a part of the address.
+        raise
+
+
+def props_view(request: GenerationRequest, shape: Shape, *, admin: bool) -> Json:
+    settings = request.settings
+    resolution = settings.resolution
+    view = build_props(resolution.base, request.stack.model, shape, folders=False)
+    defaults = view["default_generation_settings"]
+    params = defaults.get("params", defaults)
+    for field, value in settings.config:
+        if field in settings.unknown:
+            params[field] = None
+        elif value != resolution.value(field):
+            params[field] = thaw(value)
     params["max_tokens"] = params["n_predict"]
-    settings["n_ctx"] = None if "n_ctx" in plan.unknown else extra.pop("n_ctx", settings["n_ctx"])
-    if shape == "2024" and "model_path" in extra:
-        settings["model"] = extra.pop("model_path")
-    view = (
-        props
-        | extra
-        | {
-            "provenance": props["provenance"] | _unknown_origins(call),
-            "profile": call.offer.name,
-            "description": call.offer.stack.description,
-            "backend": destination,
-            "model_name": call.name,
-            "unknown": sorted(plan.unknown),
-            "unsupported": list(plan.unsupported),
-        }
-    )
-    view["hidden"] = []
-    if not admin:
-        _hide_system_prompt(view, call)
-    return view
 
+    backends_props = _backends_props(request)
+    defaults["n_ctx"] = backends_props.pop("n_ctx", defaults["n_ctx"])
+    if "n_ctx" in settings.unknown:
+        defaults["n_ctx"] = None
+    if shape == "2024" and "model_path" in backends_props:
+        defaults["model"] = backends_props.pop("model_path")
 
-def resolve_view(call: Call, *, admin: bool) -> dict[str, Any]:
-    plan = call.plan
-    data = plan.resolution.to_dict(folders=False)
-    data["sampling"] = {field: thaw(value) for field, value in plan.config}
-    for field in plan.unknown:
-        data["sampling" if field in data["sampling"] else "runtime"][field] = None
-    origins = _unknown_origins(call)
-    if "model" in plan.unknown and call.model:
-        data["runtime"]["model"] = call.shown_model
-        origins["model"]["source"] = "upstream"
-    effects = {field: plan.resolution.effect(field)._asdict() for field in data["sampling"]}
-    for field, reason in plan.idle.items():
-        if effects[field]["acts"] or any(
-            n.field == field and n.code == "tool_cannot" for n in call.notices
-        ):
-            effects[field] = {"acts": False, "reason": reason}
-    view = data | {
-        "provenance": data["provenance"] | origins,
-        "notices": [notice.to_dict() for notice in call.notices],
-        "profile": call.offer.name,
-        "upstream": call.upstream,
-        "unknown": sorted(plan.unknown),
-        "effects": effects,
+    view |= backends_props
+    view["provenance"] |= _unknown_origins(request)
+    view |= {
+        "profile": request.route.profile.name,
+        "description": request.stack.description,
+        "backend": request.route.backend.name,
+        "model_name": request.route.public_name,
+        "unknown": sorted(settings.unknown),
+        "unsupported": list(settings.unsupported),
         "hidden": [],
     }
     if not admin:
-        _hide_system_prompt(view, call)
+        _hide_system_prompt(view, request)
     return view
 
 
-def _hide_system_prompt(view: Json, call: Call) -> None:
+def _backends_props(request: GenerationRequest) -> Json:
+    props = dict(request.model.settings.props)
+    if _is_upstream(request):
+        props.setdefault("total_slots", None)
+        props.setdefault("model_path", request.shown_model if request.model.name else "")
+    return props
+
+
+def resolve_view(request: GenerationRequest, *, admin: bool) -> Json:
+    settings = request.settings
+    view = settings.resolution.to_dict(folders=False)
+    view["sampling"] = {field: thaw(value) for field, value in settings.config}
+    for field in settings.unknown:
+        part = "sampling" if field in view["sampling"] else "runtime"
+        view[part][field] = None
+    view["provenance"] |= _unknown_origins(request)
+    if "model" in settings.unknown and request.model.name:
+        view["runtime"]["model"] = request.shown_model
+        view["provenance"]["model"]["source"] = "upstream"
+    view |= {
+        "notices": [notice.to_dict() for notice in request.notices],
+        "profile": request.route.profile.name,
+        "upstream": request.route.profile.backend.name,
+        "unknown": sorted(settings.unknown),
+        "effects": _effects(request),
+        "hidden": [],
+    }
+    if not admin:
+        _hide_system_prompt(view, request)
+    return view
+
+
+def _effects(request: GenerationRequest) -> Json:
+    """Tell of each sampling field whether it acts at the back end, and why not."""
+    resolution = request.settings.resolution
+    idle = request.settings.idle
+    cannot = {notice.field for notice in request.notices if notice.code == "tool_cannot"}
+    effects = {}
+    for field in resolution.fields.sampling:
+        effect = resolution.effect(field)
+        effects[field] = {"acts": effect.acts, "reason": effect.reason}
+        if field in idle and (effect.acts or field in cannot):
+            effects[field] = {"acts": False, "reason": idle[field]}
+    return effects
+
+
+def _hide_system_prompt(view: Json, request: GenerationRequest) -> None:
     """Take the text out of a view, with the texts that it replaced. Its origin stays."""
     view["provenance"]["system_prompt"]["shadowed"] = []
     if "runtime" in view:
         view["runtime"]["system_prompt"] = None
     if "system_prompt" in view:
         view["system_prompt"] = ""
-    if call.resolution.runtime.system_prompt:
+    if request.settings.resolution.runtime.system_prompt:
         view["hidden"] = ["system_prompt"]
 
 
-def _unknown_origins(call: Call) -> dict[str, Any]:
-    return {f: {"layer": "model", "source": "unknown", "shadowed": []} for f in call.plan.unknown}
+def _unknown_origins(request: GenerationRequest) -> Json:
+    unknown = request.settings.unknown
+    return {field: {"layer": "model", "source": "unknown", "shadowed": []} for field in unknown}
 
 
-def model_entries(offers: Mapping[str, Offer], created: int) -> list[Json]:
+def _is_upstream(request: GenerationRequest) -> bool:
+    return isinstance(request.route.profile.backend, UpstreamConfig)
+
+
+def model_entries(profiles: Mapping[str, ServedProfile], created: int) -> list[Json]:
+    """Return the entries of `/v1/models`."""
     return [
         {
             "id": name,
             "object": "model",
             "created": created,
             "owned_by": "llmprofiles",
-            "profile": offer.name,
-            "description": offer.stack.description,
+            "profile": profile.name,
+            "description": profile.stack.description,
         }
-        for name, offer in offers.items()
+        for name, profile in profiles.items()
     ]
+
+
+# The same, as Ollama shows it.
+
+
+def ollama_tags_view(entries: Iterable[Json]) -> Json:
+    """Return `/api/tags`, from the entries of `/v1/models`."""
+    models = [
+        {
+            "name": entry["id"],
+            "model": entry["id"],
+            "modified_at": datetime.fromtimestamp(entry["created"], UTC),
+            "size": 0,
+            "digest": hashlib.sha256(entry["id"].encode()).hexdigest(),  # Lists are keyed by it.
+            "details": _OLLAMA_DETAILS,
+        }
+        for entry in entries
+    ]
+    return {"models": models}
+
+
+def ollama_show_view(request: GenerationRequest, card: Json, *, admin: bool) -> Json:
+    """Return `/api/show`, with what the back end's own `card` of the model tells."""
+    props = props_view(request, "current", admin=admin)
+    defaults = props["default_generation_settings"]
+    values = defaults["params"] | {"n_ctx": defaults["n_ctx"]}
+    for field in request.settings.unsupported:
+        values.pop(field, None)
+    model_info = {"general.architecture": _FAMILY}
+    if defaults["n_ctx"]:
+        model_info[f"{_FAMILY}.context_length"] = defaults["n_ctx"]
+    view = {
+        "parameters": _ollama_parameters(values),
+        "template": "",
+        "details": _OLLAMA_DETAILS,
+        "model_info": model_info,
+        "capabilities": _ollama_capabilities(request, props),
+    }
+    system_prompt = request.settings.resolution.runtime.system_prompt
+    if admin and system_prompt:
+        view["system"] = system_prompt
+    view |= card
+    if not admin and isinstance(view["details"], dict):
+        # It names another of the upstream's models, or a path on its machine.
+        view["details"] = view["details"] | {"parent_model": ""}
+    return view
+
+
+def _ollama_parameters(values: Json) -> str:
+    lines = []
+    for field, option in ollama.OPTIONS.items():
+        value = values.get(field)
+        if value is None:
+            continue
+        members = value if isinstance(value, list | tuple) else [value]
+        lines += [f"{option:<30} {dumps(member).decode()}" for member in members]
+    return "\n".join(lines)
+
+
+def _ollama_capabilities(request: GenerationRequest, props: Json) -> list[str]:
+    """Clients hide what is not listed, so an upstream has all that it is not known to lack."""
+    sees = _is_upstream(request)
+    if isinstance(props.get("modalities"), dict):
+        sees = props["modalities"].get("vision")
+    abilities = {
+        "completion": True,
+        "tools": _is_upstream(request),
+        "vision": sees,
+        "thinking": "reasoning" not in request.settings.unsupported,
+    }
+    return [name for name, is_able in abilities.items() if is_able]

@@ -110,11 +110,6 @@ def as_meant(field: str, raw: Any) -> tuple[str, Any]:
     return field, raw
 
 
-def thought_of(message: Mapping[str, Any]) -> Any:
-    """Return an earlier turn's thinking, under either of its names."""
-    return message.get("reasoning_content") or message.get("reasoning")
-
-
 def only_in_chats(config: Any) -> Iterator[Notice]:
     """Yield a notice for each thinking field that is set for a prompt without a chat template."""
     for field in FIELDS:

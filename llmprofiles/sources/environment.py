@@ -17,9 +17,9 @@ from llmprofiles.base.origin import Origin, Span
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX, CachePlace
 from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.parsing.arguments import read_typed
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.text import Text, read_file
-from llmprofiles.parsing.typed import read_typed
 from llmprofiles.settings.fields import CONTROLS, FieldTable, fields_of
 from llmprofiles.settings.foreign_names import FOREIGN_SAMPLERS, FOREIGN_SPELLINGS
 from llmprofiles.settings.scalars import normal

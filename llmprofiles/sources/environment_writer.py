@@ -8,10 +8,10 @@ from typing import Any
 
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.limits import Limit
-from llmprofiles.parsing.typed import read_typed
+from llmprofiles.parsing.arguments import read_typed
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import Invalid
+from llmprofiles.settings.value_types import thaw
 from llmprofiles.tools.common.export import Export, ExportTask, json_text, number_text
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.common.translation import IN_FORMAT, Gap, Translation

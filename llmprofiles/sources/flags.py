@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.layer import Layer
+from llmprofiles.parsing.arguments import read_typed, repeats
 from llmprofiles.parsing.builder import LayerBuilder
-from llmprofiles.parsing.typed import read_typed, repeats
 from llmprofiles.settings.fields import FieldTable, flag_of
 from llmprofiles.settings.scalars import normal
 from llmprofiles.sources.limit_rules import add_limit, add_typed_limit

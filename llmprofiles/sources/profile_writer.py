@@ -19,11 +19,10 @@ from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import Text
 from llmprofiles.parsing.yaml_file import ESCAPE, comments_in
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.model_ref import without_secrets
 from llmprofiles.settings.scalars import is_false, normal
-from llmprofiles.sources.merged_profile import merged
-from llmprofiles.sources.profile_file import VERSION, Profile
+from llmprofiles.settings.value_types import thaw
+from llmprofiles.sources.profile_file import VERSION, Profile, merge_layers
 from llmprofiles.tools.common.export import Export, ExportTask
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.common.translation import IN_FORMAT, Gap
@@ -86,7 +85,7 @@ def export(task: ExportTask) -> Export:
         reason = "its limits become one, which refuses a request that breaks any of them"
         translation.gaps.append(Gap(field, reason, IN_FORMAT))
     stack = task.with_blocks or resolution.stack
-    flattened = merged([*stack.layers, Layer(settings=resolution.asked)], reject=stack.reject)
+    flattened = merge_layers([*stack.layers, Layer(settings=resolution.asked)], reject=stack.reject)
     text = profile_text(
         resolution.fields,
         translation.values,

@@ -18,7 +18,7 @@ from llmprofiles.parsing.table import Table
 from llmprofiles.settings.scalars import Invalid, normal, read_text, read_wide_integer
 from llmprofiles.settings.spec import Spec
 from llmprofiles.settings.value_types import INTEGER, NUMBER, SWITCH, ValueType, choice_of, list_of
-from llmprofiles.tools.registry import DEFAULT_UPSTREAM, SERVERS
+from llmprofiles.tools.registry import DEFAULT_UPSTREAM, UPSTREAMS
 
 EMBEDDED = "embedded"
 """Among a model's upstreams, this name stands for the engine in this process."""
@@ -51,7 +51,7 @@ _TEXTS = list_of(_TEXT, tuple)
 _SECRET = ValueType(name="text", read=read_secret, schema={"type": "string"})
 _CORS_ORIGIN = ValueType(name="text", read=_read_cors_origin, schema={"type": "string"})
 _WIDE_INTEGER = ValueType(name="integer", read=read_wide_integer, schema={"type": "integer"})
-_UPSTREAM_KIND = choice_of(sorted(name for name, kind in SERVERS.items() if kind.can_be_upstream))
+_UPSTREAM_KIND = choice_of(sorted(UPSTREAMS))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -372,10 +372,3 @@ def is_server_file(document: object) -> bool:
     if isinstance(models, Table) and models:
         return not any(isinstance(entry, Table) and "cmd" in entry for entry in models.values())
     return not values.keys().isdisjoint({"upstreams", "keys", "profile", *OPTIONS})
-
-
-validated = validate_option  # SHIM
-
-
-def values_of(settings: Mapping[str, Setting]) -> dict[str, Any]:  # SHIM: use from_settings
-    return dict(ServerOptions.from_settings(settings))

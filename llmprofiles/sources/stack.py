@@ -31,10 +31,6 @@ ProfileArgument = NameOrPath | Mapping[str, Any]
 """A program gives a profile as a name, a path or a dict."""
 ProfileArguments = ProfileArgument | Sequence[ProfileArgument] | None
 
-Name = NameOrPath  # SHIM
-Profile = ProfileArgument  # SHIM
-Profiles = ProfileArguments  # SHIM
-
 
 def load_stack(
     profiles: ProfileArguments,
@@ -192,7 +188,7 @@ def _model_layer(model: ModelRef, path: Path, header: "Header", fields: FieldTab
     if parts.get("model") != path:
         return from_header
 
-    from llmprofiles.tools.ollama.read_modelfile import stored_layer
+    from llmprofiles.tools.ollama.modelfile import stored_layer
 
     from_ollama = stored_layer(model.name, parts, fields)
     return Layer(
@@ -202,7 +198,7 @@ def _model_layer(model: ModelRef, path: Path, header: "Header", fields: FieldTab
 
 
 def _header_layer(header: "Header", file_name: str, fields: FieldTable) -> Layer:
-    from llmprofiles.tools.llama_cpp.read_gguf import add_sampling
+    from llmprofiles.tools.llama_cpp.gguf import add_sampling
 
     builder = LayerBuilder(fields)
     add_sampling(builder, header, file_name, "model")

@@ -5,8 +5,8 @@ from typing import Any
 
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import CallArguments
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import expected, words
+from llmprofiles.settings.value_types import thaw
 from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, Target, json_text
 from llmprofiles.tools.common.preset import (
     Entry,
@@ -77,7 +77,6 @@ _BIAS_KEYS = ("suppress_tokens", "bad_words_ids", "sequence_bias")
 
 SPECIAL_KEYS = frozenset({"do_sample", "max_length", *_BIAS_KEYS, *_MISSING_SAMPLERS})
 """These keys need converting or reporting."""
-_OWN = SPECIAL_KEYS  # SHIM
 
 _SAMPLING_FIELDS = ("temperature", "top_k", "top_p", "min_p", "typical_p")
 """transformers applies these fields only under `do_sample`."""

@@ -47,7 +47,6 @@ SPECIAL_KEYS = frozenset(
     ("sampler_order", "max_length", "custom_token_bans", "preset", "description", *_EOS_SWITCHES)
 )
 """These keys need converting."""
-_OWN = SPECIAL_KEYS  # SHIM
 
 _IGNORED_KEYS = words("""
     prompt memory genkey quiet streaming streaming_kobold trim_stop render_special

@@ -4,7 +4,7 @@ from functools import partial
 
 from llmprofiles.base.errors import ConfigError, Problem
 from llmprofiles.core.layer import Layer
-from llmprofiles.parsing.table import Table, inner, tables
+from llmprofiles.parsing.table import Table, table_at, tables_at
 from llmprofiles.settings.scalars import words
 from llmprofiles.tools.common.preset import Entry, Preset, entries
 from llmprofiles.tools.common.source import Format, Sections, Source
@@ -59,14 +59,14 @@ def presets(source: Source) -> Sections:
 
 
 def _deployments(source: Source) -> list[Table]:
-    return [table for table in tables(source.table, "model_list") if _PARAMETERS_KEY in table]
+    return [table for table in tables_at(source.table, "model_list") if _PARAMETERS_KEY in table]
 
 
 def _read_deployment(source: Source, deployment: Table) -> Layer:
     preset = Preset(TOOL, source)
     if source.table.get("include"):
         preset.not_read("include", source.table.key_origin("include"))
-    for entry in entries(inner(source.table, "litellm_settings")):
+    for entry in entries(table_at(source.table, "litellm_settings")):
         if preset.fields.spellings.get(entry.name) in preset.fields.sampling:
             reason = f"put it under each model's {_PARAMETERS_KEY}"
             preset.unsupported(entry, reason, code="misplaced_key")
@@ -84,8 +84,8 @@ def _read_deployment(source: Source, deployment: Table) -> Layer:
 
 def _parameters(source: Source, deployment: Table) -> list[Entry]:
     """Return the parameters that apply to a deployment, in an order in which the last one wins."""
-    router_defaults = inner(inner(source.table, "router_settings"), "default_litellm_params")
-    own_parameters = inner(deployment, _PARAMETERS_KEY)
+    router_defaults = table_at(table_at(source.table, "router_settings"), "default_litellm_params")
+    own_parameters = table_at(deployment, _PARAMETERS_KEY)
     outer = []
     nested = []
     for entry in entries(router_defaults) + entries(own_parameters):

@@ -5,17 +5,23 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from llmprofiles.base.extras import missing_extra
-from llmprofiles.core.content import Form, Json
+from llmprofiles.base.errors import Notice, missing_extra
 from llmprofiles.core.resolution import CallArguments
 from llmprofiles.models.store import find_model
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.protocols.api import Form, PromptOutline
+from llmprofiles.protocols.messages import Json
+from llmprofiles.protocols.openai import logprobs_keys
+from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.model_ref import ModelRef
+from llmprofiles.settings.value_types import thaw
 from llmprofiles.tools.common.export import ALWAYS, Export, ExportTask, Target, json_text
-from llmprofiles.tools.common.openai_compatible import CONTENT, HARMLESS, OpenAICompatible, logprobs
+from llmprofiles.tools.common.openai_compatible import HARMLESS, OpenAICompatible
 from llmprofiles.tools.common.server import (
     GRAMMAR_SLOT,
     OtherKeys,
+    ServerSettings,
+    neutral_settings,
+    refuse_several_replies,
 )
 from llmprofiles.tools.common.tool import Tool, order, same
 from llmprofiles.tools.common.translation import Translation
@@ -183,25 +189,35 @@ def _fit_either(translation: Translation) -> None:
 class BindingServer(OpenAICompatible):
     name = "llama-cpp-python"
     tool = Tool(
-        "llama_cpp.server",
-        _IN_BOTH | _RESHAPED,
-        ranges={"mirostat_tau": (0, 10), "mirostat_eta": (0.001, 1)}
-        | dict.fromkeys(("presence_penalty", "frequency_penalty"), (-2, 2)),
+        title="llama_cpp.server",
+        keys=_IN_BOTH | _RESHAPED,
+        ranges={
+            "mirostat_tau": (0, 10),
+            "mirostat_eta": (0.001, 1),
+            "presence_penalty": (-2, 2),
+            "frequency_penalty": (-2, 2),
+        },
         order=order("penalties top_k top_p min_p temperature mirostat"),
     )
     other_keys = OtherKeys(
-        CONTENT,
-        HARMLESS | {"best_of"},
-        {"logit_bias_type": ("logit_bias",), "min_tokens": ("stop",), "echo": GRAMMAR_SLOT},
+        harmless=HARMLESS | {"best_of"},
+        voids={"logit_bias_type": ("logit_bias",), "min_tokens": ("stop",), "echo": GRAMMAR_SLOT},
     )
-    can_be_upstream = hides_settings = False
-    one_reply = True
+
+    def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
+        """It has no settings of its own for a request, so every field is sent."""
+        return neutral_settings(self.tool_for(fields), fields, hidden=())
+
+    def check_prompt(self, outline: PromptOutline, choices: int) -> list[Notice]:
+        refuse_several_replies(self.tool, outline, choices)
+        return []
 
     def spell(self, translation: Translation, form: Form) -> Json:
         if form != "chat":
             translation.drop("json_schema", f"{self.tool.title} takes a schema only in a chat")
         _fit_either(translation)
-        biases = {str(token): max(b, -1e30) for token, b in translation.biases_by_id().items()}
+        by_id = translation.biases_by_id()
+        biases = {str(token): max(bias, -1e30) for token, bias in by_id.items()}
         body = {translation.tool.keys[field]: value for field, value in translation.values.items()}
         body["logit_bias"] = biases or None
         if body["max_tokens"] == -1:
@@ -211,7 +227,7 @@ class BindingServer(OpenAICompatible):
         if (schema := body.pop("json_schema", None)) is not None:
             body["response_format"] = _response_format(schema)
         count = body.pop("n_probs")
-        return body | logprobs(count, form)
+        return body | logprobs_keys(count, form)
 
 
 PROVIDES = (Target(name="llama-cpp-python", export=export, arguments=arguments), BindingServer())

@@ -1,53 +1,53 @@
-"""OpenAI's own API."""
+"""OpenAI's own service."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
-from llmprofiles.core.content import Form, Json
+from llmprofiles.base.url import URL
+from llmprofiles.protocols.api import Form, HTTPError
+from llmprofiles.protocols.messages import Json
+from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import words
 from llmprofiles.tools.common.export import Target
 from llmprofiles.tools.common.openai_compatible import (
-    CONTENT,
     HARMLESS,
     KEYS,
-    NO_TOKENS,
     NO_WINDOW,
     RANGES,
-    OpenAICompatible,
+    OpenAICompatibleUpstream,
 )
-from llmprofiles.tools.common.server import (
-    ANY_FIELD,
-    OtherKeys,
-)
+from llmprofiles.tools.common.server import ANY_FIELD, OtherKeys, ServerSettings
 from llmprofiles.tools.common.tool import Tool, order
 from llmprofiles.tools.common.translation import Translation
 
 TOOL = Tool(
-    "OpenAI's API",
-    KEYS | {"reasoning": KEYS["reasoning_effort"]},
-    NO_WINDOW,
+    title="OpenAI's API",
+    keys=KEYS | {"reasoning": KEYS["reasoning_effort"]},
+    defaults=NO_WINDOW,
     ranges=RANGES,
     most_stops=4,
     order=order("penalties temperature top_p"),
     order_is_known=False,
 )
 
+# The official Python client 3.76 lists these.
+_HARMLESS = HARMLESS | words("""
+    audio echo metadata modalities moderation prediction prompt_cache_key prompt_cache_options
+    prompt_cache_retention safety_identifier service_tier store verbosity web_search_options
+""")
 
-class OpenAI(OpenAICompatible):
-    name, tool = "openai", TOOL
+
+class OpenAI(OpenAICompatibleUpstream):
+    name = "openai"
+    tool = TOOL
     unread_routes = ("*/v1/responses",)
-    # As the official Python client 3.76 lists them.
     other_keys = OtherKeys(
-        CONTENT | words("audio modalities prediction web_search_options"),
-        HARMLESS
-        | words("""
-            echo metadata moderation prompt_cache_key prompt_cache_options prompt_cache_retention
-            safety_identifier service_tier store verbosity
-        """),
-        {"best_of": ANY_FIELD},
+        harmless=_HARMLESS,
+        voids={"best_of": ANY_FIELD},
+        show_the_prompt=("echo",),
+        as_they_came=("json_schema",),
     )
-    needs_model = takes_base_url = True
-    defaults_are_off = keeps_response_format = True
-    to_score_a_prompt = NO_TOKENS
 
     def spell(self, translation: Translation, form: Form) -> Json:
         if form != "chat":
@@ -67,38 +67,70 @@ class OpenAI(OpenAICompatible):
 
     def spell_thinking(self, translation: Translation) -> Json:
         values = translation.values
-        if (mode := values.pop("reasoning", None)) == "off":
+        mode = values.pop("reasoning", None)
+        if mode == "off":
             values["reasoning_effort"] = "none"
         elif mode == "on" and "reasoning_effort" not in values:
             translation.gap("reasoning", f"{TOOL.title} has no switch; set reasoning_effort")
         return super().spell_thinking(translation)
 
+    def spell_echo_only(self, form: Form) -> Json | None:
+        return {"max_tokens": 0} if form == "text" else None
 
-def _enforce_schema(translation: Translation, body: dict[str, Any]) -> None:
+    def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
+        settings = super().assumed(fields, model_defaults)
+        return replace(settings, off_unless_named=settings.hidden)
+
+    def root(self, url: URL) -> URL:
+        """A path in its address is the whole base URL, as the openai client takes one."""
+        return url.without_ending("/chat/completions", "/completions", "/responses")
+
+    def route(self, root: URL, path: str) -> str:
+        return path.removeprefix("/v1") if root.path else path
+
+    async def model_if_unnamed(self, models: Callable[[], Awaitable[list[str]]]) -> str | None:
+        return None
+
+    def check_model(self, model: str | None) -> None:
+        if model is None:
+            message = "model is missing; name one, or give --model"
+            raise HTTPError(400, message, code="model_required", param="model")
+
+
+def _enforce_schema(translation: Translation, body: Json) -> None:
     wrapper = body["response_format"]["json_schema"]
-    if wrapper["schema"] == {"type": "object"}:
+    schema = wrapper["schema"]
+    if schema == {"type": "object"}:
         body["response_format"] = {"type": "json_object"}
-    elif wrapper["schema"].get("type") == "object" and _is_closed(wrapper["schema"]):
+    elif schema.get("type") == "object" and _is_closed(schema):
         wrapper["strict"] = True
     else:
-        reason = "it is sent as a hint, as OpenAI enforces only objects that require all of their"
-        translation.gap("json_schema", f"{reason} properties and set additionalProperties to false")
+        reason = (
+            "it is sent as a hint, as OpenAI enforces only objects that require all of their "
+            "properties and set additionalProperties to false"
+        )
+        translation.gap("json_schema", reason)
 
 
 def _is_closed(schema: Any) -> bool:
-    """Whether every object in `schema` has exactly the properties that it lists."""
+    """Tell whether every object in `schema` has exactly the properties that it lists."""
     if isinstance(schema, list):
         return all(map(_is_closed, schema))
     if not isinstance(schema, dict):
         return True
-    properties, types = schema.get("properties", {}), schema.get("type")
-    is_object = bool(properties) or "object" in (types if isinstance(types, list) else [types])
-    is_open = schema.get("additionalProperties") is not False
-    if is_object and (is_open or set(properties) != set(schema.get("required", ()))):
-        return False
-    maps = (schema.get(key) for key in ("properties", "$defs", "definitions"))
-    named = [part for parts in maps if isinstance(parts, dict) for part in parts.values()]
-    return _is_closed([*named, schema.get("items"), schema.get("anyOf")])
+    properties = schema.get("properties", {})
+    types = schema.get("type")
+    if not isinstance(types, list):
+        types = [types]
+    if properties or "object" in types:
+        allows_others = schema.get("additionalProperties") is not False
+        if allows_others or set(properties) != set(schema.get("required", ())):
+            return False
+    parts = [schema.get("items"), schema.get("anyOf")]
+    for keyword in ("properties", "$defs", "definitions"):
+        if isinstance(schema.get(keyword), dict):
+            parts += schema[keyword].values()
+    return _is_closed(parts)
 
 
 SERVER = OpenAI()

@@ -1,15 +1,16 @@
-"""Every outside tool. Each module here has `PROVIDES`: its formats, targets and servers."""
+"""Every outside tool. Each module named here has `PROVIDES`: its formats, targets and servers."""
 
 from importlib import import_module
 
 from llmprofiles.base.errors import check_choice
 from llmprofiles.core.resolution import CallArguments, Resolution
 from llmprofiles.tools.common.export import ExportTask, Target
-from llmprofiles.tools.common.server import ServerKind
+from llmprofiles.tools.common.openai_compatible import OpenAICompatible
+from llmprofiles.tools.common.server import ServerKind, UpstreamKind
 from llmprofiles.tools.common.source import Format
 
 # Detection tries the formats in this order.
-_HOMES = (
+_MODULES = (
     "ollama",
     "llama_cpp.formats",
     "litellm",
@@ -22,17 +23,21 @@ _HOMES = (
     "hf",
     "textgen",
     "llama_cpp_python",
-    "plain_app",
+    "apps",
 )
-_PROVIDED = [part for home in _HOMES for part in import_module(f"{__package__}.{home}").PROVIDES]
+_PROVIDED = [part for name in _MODULES for part in import_module(f"{__package__}.{name}").PROVIDES]
 
 TOOL_FORMATS = {part.name: part for part in _PROVIDED if isinstance(part, Format)}
 TARGETS = {part.name: part for part in _PROVIDED if isinstance(part, Target)}
 SERVERS = {part.name: part for part in _PROVIDED if isinstance(part, ServerKind)}
+UPSTREAMS = {name: kind for name, kind in SERVERS.items() if isinstance(kind, UpstreamKind)}
+APPS = {name: kind for name, kind in SERVERS.items() if isinstance(kind, OpenAICompatible)}
+"""The app behind the middleware may be of these kinds."""
 DEFAULT_UPSTREAM = "llama.cpp"
 
 
 def call_arguments(resolution: Resolution, target: str) -> CallArguments:
-    calls = {name: found.arguments for name, found in TARGETS.items() if found.arguments}
+    """Return a resolution as the arguments of a target's Python call. Raises `ConfigError`."""
+    calls = {name: each.arguments for name, each in TARGETS.items() if each.arguments}
     check_choice("the target", target, calls)
     return calls[target](ExportTask(resolution))

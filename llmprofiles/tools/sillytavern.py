@@ -48,7 +48,6 @@ SPECIAL_KEYS = words("""
     json_schema_allow_empty banned_tokens global_banned_tokens send_banned_tokens n name
 """)
 """These keys need converting."""
-_OWN = SPECIAL_KEYS  # SHIM
 
 _IGNORED_KEYS = words("""
     samplers_priorities rep_pen_size max_tokens_second add_bos_token skip_special_tokens

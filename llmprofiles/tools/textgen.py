@@ -40,7 +40,6 @@ SPECIAL_KEYS = words("""
     dynatemp_high repetition_penalty_range dry_sequence_breakers custom_token_bans
 """)
 """These keys need converting."""
-_OWN = SPECIAL_KEYS  # SHIM
 
 _IGNORED_KEYS = words("add_bos_token skip_special_tokens stream auto_max_new_tokens static_cache")
 

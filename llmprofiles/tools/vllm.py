@@ -1,24 +1,25 @@
 """vLLM's server, which takes OpenAI's keys and a few of its own."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any
 
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.content import Form, Json
 from llmprofiles.core.layer import Layer, Setting
+from llmprofiles.protocols import openai
+from llmprofiles.protocols.api import WRONG_SHAPE, Form, ParsedRequest
+from llmprofiles.protocols.messages import Json
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import words
 from llmprofiles.settings.thinking import TEMPLATE_KEY
 from llmprofiles.tools.common.export import Target
 from llmprofiles.tools.common.openai_compatible import (
-    CONTENT,
     HARMLESS,
     KEYS,
-    NO_TOKENS,
     NO_WINDOW,
     PROMPT_ENDINGS,
     RANGES,
-    OpenAICompatible,
+    OpenAICompatibleUpstream,
 )
 from llmprofiles.tools.common.server import (
     ANY_FIELD,
@@ -33,69 +34,84 @@ from llmprofiles.tools.common.tool import Tool, order, read_version, same
 from llmprofiles.tools.common.translation import Translation
 
 TOOL = Tool(
-    "vLLM",
-    KEYS
-    | same("top_k min_p ignore_eos")
-    | {"repeat_penalty": "repetition_penalty", "grammar": "structured_outputs"}
-    | {"reasoning": TEMPLATE_KEY, "reasoning_budget": "thinking_token_budget"},
-    NO_WINDOW,
+    title="vLLM",
+    keys={
+        **KEYS,
+        **same("top_k min_p ignore_eos"),
+        "repeat_penalty": "repetition_penalty",
+        "grammar": "structured_outputs",
+        "reasoning": TEMPLATE_KEY,
+        "reasoning_budget": "thinking_token_budget",
+    },
+    defaults=NO_WINDOW,
     ranges=RANGES,
     most_stops=4,
     order=order("penalties temperature min_p top_k top_p"),
     takes_from={(0, 19, 0): "reasoning_budget"},
     efforts_before={(0, 21, 0): ("low", "medium", "high")},
 )
-_COLDEST = 0.01
+
+_LOWEST_TEMPERATURE = 0.01
 _CUTS_A_LENGTH_TO_FIT = (0, 35, 0)
 """Earlier releases may refuse a length that leaves the prompt no room."""
 
+# vLLM 0.35 reads these.
+_HARMLESS = HARMLESS | words("""
+    add_special_tokens cache_salt documents ec_transfer_params include_reasoning
+    kv_transfer_params length_penalty media_io_kwargs mm_payload mm_processor_kwargs
+    priority request_id return_mm_kwargs return_prompt_text
+    return_token_ids return_token_offsets return_tokens_as_token_ids return_weight_versions
+    routed_experts_prompt_start session_id skip_special_tokens
+    spaces_between_special_tokens stream_interval truncate_prompt_tokens truncation_side
+    watermarking
+""")
+_VOIDS = {
+    "use_beam_search": ANY_FIELD,
+    "logits_processors": ANY_FIELD,
+    "vllm_xargs": ANY_FIELD,
+    "logprob_token_ids": ("n_probs",),
+    "prompt_logprobs": ("n_probs",),
+    "min_tokens": ("stop", "ignore_eos"),
+    "stop_token_ids": ("stop", "ignore_eos"),
+    "include_stop_str_in_output": ("stop",),
+    "repetition_detection": ("ignore_eos", *GRAMMAR_SLOT),
+    "allowed_token_ids": ("logit_bias", "ignore_eos", *GRAMMAR_SLOT),
+    "bad_words": ("logit_bias",),
+    "structured_outputs": GRAMMAR_SLOT,
+    # These put text before the grammar's, or leave a thought open, which holds it off.
+    "echo": GRAMMAR_SLOT,
+    **dict.fromkeys(PROMPT_ENDINGS, (*GRAMMAR_SLOT, "reasoning", "reasoning_budget")),
+}
 
-class Vllm(OpenAICompatible):
-    name, tool = "vllm", TOOL
-    relayed_routes = ("/v1/embeddings", "/tokenize", "/detokenize")
+
+class Vllm(OpenAICompatibleUpstream):
+    name = "vllm"
+    tool = TOOL
+    relayed_routes = (openai.EMBEDDINGS, "/tokenize", "/detokenize")
     unread_routes = (
-        *("*/v1/messages", "*/v1/generate", "*/completions/batch", "*/cohere/v2/chat"),
-        *("/v1/decisions", "/v1/systemone", "/invocations"),
+        "*/v1/messages",
+        "*/v1/generate",
+        "*/completions/batch",
+        "*/cohere/v2/chat",
+        "/v1/decisions",
+        "/v1/systemone",
+        "/invocations",
     )
-    # As vLLM 0.35 reads them.
     other_keys = OtherKeys(
-        CONTENT | words("prompt_embeds documents"),
-        HARMLESS
-        | words("""
-            add_special_tokens cache_salt ec_transfer_params include_reasoning
-            kv_transfer_params length_penalty media_io_kwargs mm_payload mm_processor_kwargs
-            priority request_id return_mm_kwargs return_prompt_text
-            return_token_ids return_token_offsets return_tokens_as_token_ids return_weight_versions
-            routed_experts_prompt_start session_id skip_special_tokens
-            spaces_between_special_tokens stream_interval truncate_prompt_tokens truncation_side
-            watermarking
-        """),
-        {
-            **dict.fromkeys(("use_beam_search", "logits_processors", "vllm_xargs"), ANY_FIELD),
-            **dict.fromkeys(("logprob_token_ids", "prompt_logprobs"), ("n_probs",)),
-            **dict.fromkeys(("min_tokens", "stop_token_ids"), ("stop", "ignore_eos")),
-            "include_stop_str_in_output": ("stop",),
-            "repetition_detection": ("ignore_eos", *GRAMMAR_SLOT),
-            "allowed_token_ids": ("logit_bias", "ignore_eos", *GRAMMAR_SLOT),
-            "bad_words": ("logit_bias",),
-            "structured_outputs": GRAMMAR_SLOT,
-            # These put text before the grammar's, or leave a thought open, which holds it off.
-            "echo": GRAMMAR_SLOT,
-            **dict.fromkeys(PROMPT_ENDINGS, (*GRAMMAR_SLOT, "reasoning", "reasoning_budget")),
-        },
+        harmless=_HARMLESS,
+        voids=_VOIDS,
         own_grammar=("structured_outputs",),
         on_by_default=("add_generation_prompt",),
+        show_the_prompt=("echo", "prompt_logprobs", "return_prompt_text", "return_token_ids"),
+        as_they_came=("json_schema",),
     )
-    keeps_response_format, must_be_asked = True, False
-    to_score_a_prompt = NO_TOKENS
-    thought_keys = ("reasoning", "reasoning_content")
 
     def fit(self, translation: Translation) -> None:
         translation.fit()
         if translation.values.get("top_p") == 0:  # vLLM refuses it.
             translation.be_greedy("top_p")
         if translation.values.get("temperature"):
-            translation.clamp("temperature", _COLDEST, 2)
+            translation.clamp("temperature", _LOWEST_TEMPERATURE, 2)
 
     def spell(self, translation: Translation, form: Form) -> Json:
         body = super().spell(translation, form)
@@ -110,13 +126,19 @@ class Vllm(OpenAICompatible):
             del translation.values["reasoning_budget"]
         return translation.take_template_arguments(translation.values.pop("reasoning", None))
 
-    def amend(self, reply: Json) -> None:
+    def spell_echo_only(self, form: Form) -> Json | None:
+        return {"max_tokens": 0} if form == "text" else None
+
+    def finish_body(self, body: Json, *, may_truncate: bool) -> Json:
+        return openai.with_thinking_under(body, ("reasoning", "reasoning_content"))
+
+    def amend(self, document: Json, request: ParsedRequest) -> None:
         """It calls the thinking `reasoning`, and clients are promised `reasoning_content`."""
-        with contextlib.suppress(AttributeError, LookupError, TypeError):
-            for choice in reply["choices"]:
-                message = choice.get("message") or choice["delta"]
-                if message.get("reasoning") is not None:
-                    message.setdefault("reasoning_content", message["reasoning"])
+        with contextlib.suppress(*WRONG_SHAPE):
+            openai.repeat_thinking(document)
+
+    def settings_if_unreachable(self, assumed: ServerSettings) -> ServerSettings:
+        return assumed
 
     async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any]:
         return tokens_in(await look_up("/tokenize", chat))
@@ -125,26 +147,23 @@ class Vllm(OpenAICompatible):
         self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
     ) -> ServerSettings:
         """It tells only its release, the names of its model and the size of its context."""
-        assumed = self.assumed(fields, model_defaults)
+        settings = self.assumed(fields, model_defaults)
+        version = read_version((await look_up("/version")).get("version"))
+        if version:
+            settings = replace(settings, tool=settings.tool.at(version))
+        listing = await look_up("/v1/models")
         try:
-            version = read_version((await look_up("/version", None)).get("version"))
-            if version:
-                assumed = assumed._replace(tool=assumed.tool.at(version))
-            models = (await look_up("/v1/models", None))["data"]
-            assumed = assumed._replace(model=assumed.model._replace(names=_base_names(models)))
-            size = min(
-                int(entry["max_model_len"]) for entry in models if entry.get("max_model_len")
-            )
-        except (LookupError, TypeError, ValueError, AttributeError, OverflowError):
-            return assumed
-        if version and version < _CUTS_A_LENGTH_TO_FIT:
-            return assumed
-        settings = {
-            **assumed.model.layer.settings,
-            "n_ctx": Setting(size, Origin("model", "upstream")),
-        }
-        info = assumed.model._replace(layer=Layer(settings))
-        return assumed._replace(model=info, hidden=assumed.hidden - {"n_ctx"})
+            models = listing["data"]
+            settings = replace(settings, model=settings.model._replace(names=_base_names(models)))
+            sizes = [int(entry["max_model_len"]) for entry in models if entry.get("max_model_len")]
+        except (*WRONG_SHAPE, OverflowError):
+            return settings
+        if not sizes or (version and version < _CUTS_A_LENGTH_TO_FIT):
+            return settings
+        size = Setting(min(sizes), Origin("model", "upstream"))
+        layer = Layer(settings={**settings.model.layer.settings, "n_ctx": size})
+        model_info = settings.model._replace(layer=layer)
+        return replace(settings, model=model_info, hidden=settings.hidden - {"n_ctx"})
 
 
 def _base_names(models: list[Json]) -> tuple[str, ...]:
@@ -158,7 +177,7 @@ def _base_names(models: list[Json]) -> tuple[str, ...]:
 
 def _fit_text_route(translation: Translation, body: Json) -> None:
     resolution = translation.resolution
-    if body.get("max_tokens", 0) is None:  # It reads null as 16.
+    if "max_tokens" in body and body["max_tokens"] is None:  # It reads null as 16.
         if resolution.origin("n_ctx").layer == "model":
             body["max_tokens"] = resolution.runtime.n_ctx
         else:

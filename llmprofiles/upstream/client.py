@@ -28,16 +28,6 @@ from llmprofiles.base.url import URL
 
 MAX_REPLY_BYTES = 16 << 20
 
-_ROUTES = (
-    "/v1/chat/completions",
-    "/v1/completions",
-    "/v1/responses",
-    "/v1/messages",
-    "/api/chat",
-    "/api/generate",
-    "/props",
-    "/v1",
-)
 _CONNECT_SECONDS = 10
 _KEEP_ALIVE_SECONDS = 4
 _AT_ONCE_SECONDS = 0.5
@@ -48,11 +38,6 @@ _SHORTEST_IN_METADATA = 8
 
 _T = TypeVar("_T")
 _is_connection_reused: ContextVar[bool] = ContextVar("is_connection_reused")
-
-
-def server_root(url: URL) -> URL:
-    """People give what their client has: the root, its `/v1`, or a whole route."""
-    return url.without_ending(*_ROUTES)
 
 
 class RequestFailed(EngineError):
@@ -275,7 +260,7 @@ class BlockingClient:
     ) -> None:
         """An address that is text is read here, and messages name `origin` as its place."""
         if isinstance(url, str):
-            url = server_root(URL.parse(url, origin))
+            url = URL.parse(url, origin).root
         self.address = url
         self.url = str(url)
         self._client = Client(url, key, timeout=timeout, key_variable=key_variable)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from llmprofiles.engine.sampler import Sampler
-from llmprofiles.settings.stages import LISTABLE
+from llmprofiles.settings.value_types import LISTABLE
 from tests.conftest import http_json, llama_server
 from tests.engine.conftest import LOOP, NO_TRUNCATION, STORY, load, resolve
 from tests.engine.references import total_variation

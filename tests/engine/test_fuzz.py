@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from llmprofiles import ConfigError, EngineError, Resolver
 from llmprofiles.engine import sampler
 from llmprofiles.settings import value_types
-from llmprofiles.settings.stages import LISTABLE
+from llmprofiles.settings.value_types import LISTABLE
 from tests.engine.conftest import LOOP
 from tests.fields import SAMPLING
 

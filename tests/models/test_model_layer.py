@@ -5,7 +5,7 @@ import pytest
 from llmprofiles import Resolver
 from llmprofiles.models import convert
 from llmprofiles.models.fetch import fetch_model
-from llmprofiles.tools.llama_cpp.read_gguf import read_gguf
+from llmprofiles.tools.llama_cpp.gguf import read_gguf
 from tests.conftest import http_json, llama_server
 from tests.fields import TABLE
 from tests.models.builders import checkpoint, write_checkpoint, write_gguf

@@ -32,7 +32,7 @@ def names():
         for name in module.__all__:
             owner = getattr(module, name)
             fields = [*getattr(owner, "model_fields", ()), *getattr(owner, "__annotations__", ())]
-            members = [member for member in vars(owner) if not member.startswith(("_", "model_"))]
+            members = _members(owner)
             found[f"{module.__name__}.{name}"] = " ".join(sorted({*fields, *members}))
     return found
 
@@ -44,10 +44,18 @@ def signatures():
             owner = getattr(module, name)
             if name in DESCRIBED:
                 found[name] = _parameters(owner)
-            for member in (m for m in vars(owner) if not m.startswith(("_", "model_"))):
+            for member in _members(owner):
                 if callable(routine := getattr(owner, member)):
                     found[f"{name}.{member}"] = _parameters(routine)
     return found
+
+
+def _members(owner):
+    """Its own public members, and those that it inherits from a class of ours."""
+    owners = [owner, *getattr(owner, "__mro__", ())]
+    ours = [each for each in owners if each.__module__.startswith("llmprofiles")]
+    found = {member for each in ours for member in vars(each)}
+    return sorted(member for member in found if not member.startswith(("_", "model_")))
 
 
 def _parameters(routine):

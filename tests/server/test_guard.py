@@ -1,9 +1,9 @@
 import pytest
 
-from llmprofiles.base.errors import HTTPError
-from llmprofiles.server.dry_start import dry_router
+from llmprofiles.protocols.api import HTTPError
+from llmprofiles.server.check import dry_router
+from llmprofiles.server.config_file import ServeArguments, load_config
 from llmprofiles.server.guard import Guard
-from llmprofiles.server.load_setup import Given, load_setup
 from tests.server.servers import serve
 from tests.server.stub import stub_upstream
 
@@ -66,7 +66,7 @@ def test_a_name_that_was_pointed_at_this_machine_is_refused(keyless):
 
 def test_off_loopback_only_pages_are_held_to_the_known_names():
     guard, host = Guard(on_loopback=False), (b"host", b"llm:8080")  # Tests listen on loopback only.
-    router = dry_router(load_setup(Given()))
+    router = dry_router(load_config(ServeArguments()))
     guard.admit({"headers": [host]}, router)
     with pytest.raises(HTTPError, match="--allow-host"):
         guard.admit({"headers": [host, (b"origin", b"http://llm:8080")]}, router)

@@ -7,17 +7,15 @@ from hypothesis import given, settings
 
 from llmprofiles import Resolver
 from llmprofiles.cli.export import TARGETS
-from llmprofiles.server.backends.planner import ServerPlanner
-from llmprofiles.server.calls import Outline
-from llmprofiles.server.offers import Offer
+from llmprofiles.protocols.api import PromptOutline
 from llmprofiles.tools.common.export import ExportTask
 from llmprofiles.tools.common.server import ServerSettings
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.registry import UPSTREAMS
+from llmprofiles.upstream.planner import Planner
 from tests.fields import DEFAULTS, SAMPLING
 from tests.server.servers import HELLO, kinds, serve
-from tests.tools.exports import strategies
+from tests.tools import strategies
 
-UPSTREAMS = [name for name, server in SERVERS.items() if server.can_be_upstream]
 TARGET_OF = {"llama.cpp": "llama-server"}
 
 
@@ -33,11 +31,12 @@ def test_export_and_the_gateway_report_the_same_losses(kind, values):
     # context by itself, and the gateway answers a length of 0 by itself.
     values = {field: DEFAULTS[field] for field in SAMPLING} | values | {"context_shift": True}
     values["n_predict"] = values["n_predict"] or 1
-    resolver, server = Resolver.load(env={}, cli=values), SERVERS[kind]
+    resolver = Resolver.load(env={}, cli=values)
+    server = UPSTREAMS[kind]
     task = ExportTask(resolver.resolve(), None, None, (), state_all=False)
     exported = TARGETS[TARGET_OF.get(kind, kind)].export(task).notices
-    planner = ServerPlanner(Offer(None, resolver.stack, ()), server, ServerSettings(server.tool))
-    served = planner.plan({}, Outline("chat", None, 1)).report.notices
+    planner = Planner(resolver.stack, server, ServerSettings(tool=server.tool))
+    served = planner.plan({}, PromptOutline(form="chat")).notices
     unwritten = losses(exported, "format_cannot")  # A file may hold less than a request.
     assert losses(served) - unwritten == losses(exported) - unwritten
     assert not losses(served, "format_cannot")

@@ -1,9 +1,9 @@
 """What a reload checks again, and what it does with an edit that comes meanwhile."""
 
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import Stack
-from llmprofiles.server.backends.backend import Destination
+from llmprofiles.core.blocks import Blocks
+from llmprofiles.core.layer import Layer, Setting, Stack
+from llmprofiles.server.backend import Backend
 from llmprofiles.server.config import ApiKey, AppConfig, ModelConfig, ServerConfig, key_digest
 from llmprofiles.server.reload import ConfigWatcher
 from llmprofiles.server.router import Router
@@ -12,18 +12,15 @@ from llmprofiles.settings.fields import fields_of
 APP = AppConfig(name="here")
 
 
-class Recorder(Destination):
+class Recorder(Backend):
     """Records the `top_k` and the `seed` of each config that it is asked to check."""
 
     def __init__(self):
         self.checked = []
 
-    def check(self, offer):
-        config = offer.resolver.resolve().config
+    def check(self, stack):
+        config = Blocks(stack).base.config
         self.checked.append((config.top_k, config.seed))
-
-    async def locate(self, form, body, offer):
-        raise NotImplementedError
 
 
 def team(seeds_by_key, line=1, path=None):
@@ -51,9 +48,9 @@ def test_a_reload_checks_only_the_pairs_whose_content_is_new():
     config = team({"b": 5, "c": 7}, line=2)
     second = Router(config, lambda *_: recorder, first)
     assert recorder.checked == [(1, 7), (2, 7)]
-    assert second.caller(b"a") is None
-    offer = second.offer(config.models["m1"], APP, second.caller(b"b"))
-    assert offer.resolver.resolve().origin("seed").source == "team.yaml:2"
+    assert second.find_key(b"a") is None
+    profile = second.served(config.models["m1"], second.find_key(b"b"))
+    assert Blocks(profile.stack).base.origin("seed").source == "team.yaml:2"
 
 
 def test_edits_that_come_faster_than_the_checks_still_take_effect(write):

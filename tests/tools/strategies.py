@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 
 from llmprofiles.settings import value_types
-from llmprofiles.settings.stages import LISTABLE
 from llmprofiles.settings.thinking import EFFORTS, MODES
+from llmprofiles.settings.value_types import LISTABLE
 from tests.fields import SAMPLING
 
 _PIECES = [

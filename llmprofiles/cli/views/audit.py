@@ -6,10 +6,10 @@ from collections import defaultdict
 
 from llmprofiles.audit.apis import APIS
 from llmprofiles.audit.report import PROBED_FIELDS, AuditReport, ProbeResult
+from llmprofiles.base.errors import listed
 from llmprofiles.base.progress import ProgressBar, announce
 from llmprofiles.base.url import URL
 from llmprofiles.base.variables import PREFIX
-from llmprofiles.base.words import listed
 from llmprofiles.cli.output import Cell, paint, print_table
 from llmprofiles.cli.views.config import value_text
 from llmprofiles.sources.server_options import OPTIONS
@@ -70,7 +70,7 @@ def _results_by_label(report: AuditReport) -> _ResultsByLabel:
 
 
 def _verdict_rows(report: AuditReport, results: _ResultsByLabel) -> list[list[Cell]]:
-    headings = [(APIS[route].path, "bold") for route in report.routes]
+    headings = [(APIS[route].wire.path, "bold") for route in report.routes]
     rows = [[("", ""), *headings]]
     for label, by_route in results.items():
         cells = [_verdict_cell(by_route.get(route)) for route in report.routes]
@@ -120,7 +120,9 @@ def _default_rows(report: AuditReport, all_evidence: bool) -> list[list[Cell]]:
 
 
 def _skipped_rows(report: AuditReport) -> list[list[Cell]]:
-    return [[(APIS[route].path, ""), (reason, "dim")] for route, reason in report.skipped.items()]
+    return [
+        [(APIS[route].wire.path, ""), (reason, "dim")] for route, reason in report.skipped.items()
+    ]
 
 
 def _print_advice(report: AuditReport, key_variable: str | None) -> None:
@@ -144,8 +146,8 @@ def _other_route_sentences(report: AuditReport) -> list[str]:
         ignoring = report.routes_where(field, "ignored")
         honouring = report.routes_where(field, "honoured")
         if ignoring and honouring:
-            ignored_on = listed([APIS[route].path for route in ignoring])
-            honoured_on = APIS[honouring[0]].path
+            ignored_on = listed([APIS[route].wire.path for route in ignoring])
+            honoured_on = APIS[honouring[0]].wire.path
             fields_of_routes[f"ignored on {ignored_on} but honoured on {honoured_on}"].append(field)
 
     sentences = []

@@ -11,10 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from llmprofiles.base.errors import printable
-from llmprofiles.cli.generating import harmless
-from llmprofiles.cli.named_notices import named_notices
-from llmprofiles.cli.output import print_json, wants_colour
-from llmprofiles.cli.value_text import value_text
+from llmprofiles.cli.output import named_notices, print_json, wants_colour
+from llmprofiles.cli.views.config import value_text
+from llmprofiles.cli.views.generation import escape_controls
 from llmprofiles.evals.comparison import ConfigComparison, sharing_notices
 from llmprofiles.evals.run import EvalConfig, EvalOutput
 from llmprofiles.settings.chain import chain_text
@@ -60,7 +59,7 @@ class SideBySideView:
                 table.add_column(Text(printable(config.name)), overflow="fold", ratio=1)
             for section in sections:
                 for row in section:
-                    cells = [Text(harmless(cell)) for cell in row.cells[columns]]
+                    cells = [Text(escape_controls(cell)) for cell in row.cells[columns]]
                     table.add_row(row.label, *cells)
                 table.add_section()
             # rich would exit with 1 on a closed pipe, so it only renders.

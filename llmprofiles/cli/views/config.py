@@ -8,10 +8,9 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.output import Cell, paint, print_table, shorten
 from llmprofiles.core.conditions import Condition
-from llmprofiles.core.layer import Layer
+from llmprofiles.core.layer import Layer, Stack
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.settings import value_types
 from llmprofiles.settings.chain import chain_text
 from llmprofiles.settings.fields import fields_of

@@ -19,7 +19,7 @@ from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.review.diff import ProfileDiff
 from llmprofiles.settings.chain import chain_text
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.value_types import thaw
 
 _VALUE_WIDTH = 32
 

@@ -9,7 +9,7 @@ import click
 
 from llmprofiles.base.errors import Notice, printable, quote
 from llmprofiles.cli.output import Cell, paint, print_table, shorten, wants_colour
-from llmprofiles.settings.stages import PLAIN_PICKS
+from llmprofiles.settings.chain import PLAIN_PICKS
 
 if TYPE_CHECKING:
     from llmprofiles.engine import Generation, Preview

@@ -1,8 +1,8 @@
 """What `llmprof serve --check` prints: the settings of each model, for each key."""
 
 from llmprofiles.base.errors import printable
-from llmprofiles.cli.config_table import config_rows
 from llmprofiles.cli.output import paint, print_notices, print_table
+from llmprofiles.cli.views.config import config_rows
 from llmprofiles.server.check import CheckedModel, ServerCheck
 from llmprofiles.server.config import BackendConfig, UpstreamConfig
 

@@ -32,7 +32,7 @@ from llmprofiles.engine.constraints.worker import (
     UNCHECKED,
 )
 from llmprofiles.engine.tokens import CandidateArray, Indices, Vocabulary
-from llmprofiles.settings.frozen import thaw
+from llmprofiles.settings.value_types import thaw
 
 _GUIDANCE_OPTIONS = {
     "whitespace_pattern": r" |\n{1,2}[ \t]{0,20}",  # It is bounded, so no model can loop in it.

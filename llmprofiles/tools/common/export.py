@@ -3,15 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from llmprofiles.base.errors import Notice
+from llmprofiles.core.layer import Stack
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import CallArguments, Resolution
-from llmprofiles.core.stack import Stack
 from llmprofiles.settings.fields import FIXED_AT_LOAD
 from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.tools.common.tool import Tool
@@ -32,9 +32,6 @@ class Export:
     """Those of the kind `unsupported` say what the target cannot express."""
     side_files: dict[Path, str]
     """`text` names these files, which must be written beside it."""
-
-    def __iter__(self) -> Iterator[Any]:  # SHIM
-        return iter((self.text, self.notices, self.side_files))
 
 
 @dataclass

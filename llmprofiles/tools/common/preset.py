@@ -15,6 +15,7 @@ from llmprofiles.core.layer import Layer, Setting
 from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.table import Table
 from llmprofiles.settings import thinking
+from llmprofiles.settings.chain import STAGES
 from llmprofiles.settings.foreign_names import FOREIGN_SAMPLERS, foreign_is_off
 from llmprofiles.settings.scalars import (
     Bare,
@@ -25,7 +26,6 @@ from llmprofiles.settings.scalars import (
     read_integer,
     read_switch,
 )
-from llmprofiles.settings.stages import STAGES
 from llmprofiles.tools.common.source import MOST_SUGGESTIONS, Source
 from llmprofiles.tools.common.tool import Tool, version_text
 
@@ -62,9 +62,6 @@ class Entry:
     def with_value(self, value: Any) -> "Entry":
         """Return the entry with another value, in the same place."""
         return replace(self, value=value)
-
-    def _replace(self, **changes: Any) -> "Entry":  # SHIM
-        return replace(self, **changes)
 
     @property
     def name(self) -> str:

@@ -1,284 +1,270 @@
-"""A kind of server that the gateway stands in front of, or the middleware inside of."""
+"""A kind of server that the gateway stands in front of, or that the middleware wraps."""
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Protocol
 
-import pydantic_core
-
-from llmprofiles.base.errors import HTTPError
+from llmprofiles.base.errors import Notice
 from llmprofiles.base.origin import Origin
-from llmprofiles.core.content import Form, Json
-from llmprofiles.core.events import Event
-from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.stack import ModelInfo
+from llmprofiles.base.url import URL
+from llmprofiles.core.layer import Layer, ModelInfo, Setting
+from llmprofiles.protocols.api import Form, HTTPError, ParsedRequest, PromptOutline, WireApi
+from llmprofiles.protocols.messages import Json, Usage
+from llmprofiles.protocols.openai import EMBEDDINGS
 from llmprofiles.settings.fields import OTHER_IN_SLOT, FieldTable
 from llmprofiles.tools.common.tool import Tool
 from llmprofiles.tools.common.translation import Translation
 
-LookUp = Callable[[str, Json | None], Awaitable[Json]]
-"""Asks the server for a route that generates nothing: a POST with a body, or else a GET."""
-
-EMBEDDINGS = "/v1/embeddings"
 ANY_FIELD = ("*",)
 GRAMMAR_SLOT = tuple(OTHER_IN_SLOT)
 
-_T = TypeVar("_T")
 _NEUTRAL = Origin("default", "neutral")
 
 
-class ThoughtClash(NamedTuple):
+class LookUp(Protocol):
+    """Asks a server for a route that generates nothing: by POST with a body, or else by GET."""
+
+    async def __call__(
+        self, route: str, body: Json | None = None, *, may_load: bool = False
+    ) -> Json:
+        """With `may_load`, the answer may take as long as a model takes to load."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThinkingClash:
     """What goes wrong at a server if the model thinks under a grammar, or under a schema."""
 
     field: str
     reason: str
     voids: tuple[str, ...]
-    """The fields whose limits would no longer hold."""
+    """The limits on these fields would no longer hold."""
 
 
-class RawBudget(NamedTuple):
-    """The keys with which a request gives a raw prompt a budget for thinking."""
-
-    mark: str
-    key: str
-
-
-class ServerSettings(NamedTuple):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ServerSettings:
     """What one running server does with a request that sets nothing."""
 
     tool: Tool
-    model: ModelInfo = ModelInfo()
+    model: ModelInfo = field(default_factory=ModelInfo)
     hidden: frozenset[str] = frozenset()
-    """Fields whose value there cannot be read. They are sent only if set or limited here."""
-    props: Mapping[str, Any] = {}
-    """What our `/props` repeats from its own."""
-    by_model: bool = False
-    """These say nothing, since each of its models has settings of its own."""
-    thought_clash: ThoughtClash | None = None
+    """The values of these fields cannot be read there."""
+    off_unless_named: frozenset[str] = frozenset()
+    """Of the hidden fields, these are known to be off in a request that does not name them."""
     applies_its_own: bool = False
     """The values in `model` run there without being sent, so a misreading changes nothing."""
+    models: Literal["its own", "by name", "each its own", "loaded when asked"] = "by name"
+    """It runs its own model whatever a request names, or any by name under these settings.
+
+    With the last two, each model has settings of its own, and these here say nothing.
+    """
+    props: Mapping[str, Any] = field(default_factory=dict)
+    """Our `/props` repeats these from its own."""
+    thinking_clash: ThinkingClash | None = None
+
+    @property
+    def differ_by_model(self) -> bool:
+        return self.models in ("each its own", "loaded when asked")
 
 
-class OtherKeys(NamedTuple):
-    """Every key that a server reads, and that is no field of ours."""
+@dataclass(frozen=True, kw_only=True)
+class OtherKeys:
+    """The keys of a request that a server reads, and that are no fields of ours."""
 
-    content: frozenset[str]
-    harmless: frozenset[str]
-    voids: Mapping[str, Collection[str]] = {}
-    """Each with the fields whose limits it can void."""
+    harmless: Collection[str]
+    voids: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """Each of these can void the limits on the fields that it is listed with."""
     own_grammar: Collection[str] = ()
-    """Of `voids`, those that bring a grammar in place of ours."""
+    """Of `voids`, these bring a grammar in place of ours."""
     fatal_with_grammar: Collection[str] = ()
-    """Of `voids`, those that abort the server under any grammar, limited or not."""
+    """Of `voids`, these abort the server under any grammar, limited or not."""
     on_by_default: Collection[str] = ()
-    """Of `voids` and `skipped`, the switches that ask for something by being false."""
-    skipped: Mapping[str, str] = {}
-    """Keys that clients expect it to read, and that it does not. Each with the reason."""
-    is_all: bool = False
-    """It skips any other key, so none is sent."""
+    """Of `voids`, these switches ask for something by being false."""
+    show_the_prompt: Collection[str] = ()
+    """With one of these, it answers with the whole prompt, as text or as tokens."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Clients expect it to read these, and it does not. Each is listed with the reason."""
+    as_they_came: Collection[str] = ()
+    """It reads a client's own spelling of these fields, so that passes unless a limit has a say."""
+    unlisted: Literal["unknown", "ignored", "its own"] = "unknown"
+    """A newer release may read any other key, or it ignores them all, or it is an app with more."""
 
     def reads(self, key: str) -> bool:
-        return key in self.content or key in self.harmless or key in self.voids
-
-
-class ReplyReader(ABC):
-    """Turns one reply into events. Each method raises `HTTPError` for what it cannot read."""
-
-    @abstractmethod
-    def whole(self, content: bytes) -> Iterator[Event]: ...
-
-    @abstractmethod
-    def line(self, line: bytes) -> Iterator[Event]:
-        """For each line of a stream that is not blank."""
+        return key in self.harmless or key in self.voids
 
 
 class ServerKind(ABC):
+    """How a request is spelt for one kind of server."""
+
     name: str
-    """As `--upstream-kind` and the middleware's `kind` take it."""
+    """`--upstream-kind` and the middleware's `kind` take this."""
     tool: Tool
-    routes: Mapping[Form, str]
-    relayed_routes: tuple[str, ...] = (EMBEDDINGS,)
-    """They generate nothing, and so may pass as they are."""
-    unread_routes: tuple[str, ...] = ()
-    """They generate from bodies that we do not read. A leading `*` stands for any prefix."""
+    apis: Mapping[Form, WireApi]
+    """It takes each form of request best by this API."""
     other_keys: OtherKeys
-    signs_of_bad_input: tuple[str, ...] = ()
-    """Words in its answers of 500 which show that the fault is the client's."""
-
-    signs_of_a_full_context: tuple[str, ...] = ()
-    """Words in its errors which show that the prompt does not fit."""
-    advice_on_stops: str | None = None
-    """What its operator should know, if a request's stop strings replace some that it hides."""
-
-    raw_budget: RawBudget | None = None
-
-    can_be_upstream = True
-    can_be_host = True
-    has_keys_of_its_own = False
-    """It reads keys that `other_keys` cannot list, so those pass even under a limit."""
-    relayable = True
-    """Its replies have the shape that goes with each form, so they can be relayed."""
-    hides_settings = True
-    defaults_are_off = False
-    """A stage that a request does not name is off there, whatever the model."""
-    keeps_response_format = False
-    """It reads a chat's `response_format` as clients mean it, so that can pass as it came."""
-    keeps_thinking_keys = False
-    """A client's own spellings of thinking pass as they came, unless a limit has a say."""
-    to_score_a_prompt: Mapping[str, Any] = {}
-    """With `echo`, these keys give only the prompt back, with its log-probabilities."""
-    must_be_asked = True
-    """Until it has told its settings, no request can be planned."""
-    loads_when_asked = False
-    """To ask for one model's settings loads that model."""
-    picks_a_model = False
-    """A request that names no model gets the first by name."""
-    needs_model = False
-    runs_its_own_model = False
-    """It mostly has one, which runs whatever a request calls it."""
-    one_reply = False
-    forces_a_call = True
-    """It holds the model to a `tool_choice`."""
-    takes_base_url = False
-    """A path in its address stands for `/v1`."""
-    drops_streamed_connections = False
-    counts_each_choice = False
-    """It tells the tokens of each choice in a stream, asked or not, and never their total."""
-    clears_by_stand_in = False
-    """To clear a field there takes a value that is not free to run."""
+    relayed_routes: tuple[str, ...] = (EMBEDDINGS,)
+    """These generate nothing, and so may pass as they are."""
+    unread_routes: tuple[str, ...] = ()
+    """These generate from bodies that we do not read. A leading `*` stands for any prefix."""
 
     @abstractmethod
     def spell(self, translation: Translation, form: Form) -> Json:
-        """The keys of a request that hold the translation's values."""
+        """Return the keys of a request that hold the translation's values."""
 
-    @abstractmethod
-    def reader(self) -> ReplyReader: ...
+    def spell_echo_only(self, form: Form) -> Json | None:
+        """Return the keys with which `echo` gives only the prompt back, or None if none do."""
+        return None
+
+    def spell_raw_budget(self, passed: Json, budget: int) -> Json | None:
+        """Return the keys that give a raw prompt a budget for thinking, if `passed` allows one."""
+        return None
+
+    def check_prompt(self, outline: PromptOutline, choices: int) -> list[Notice]:
+        """Tell what it cannot do for such a prompt. Raises `HTTPError` if it cannot answer."""
+        return []
+
+    def finish_body(self, body: Json, *, may_truncate: bool) -> Json:
+        """Return a body with what only this kind of server needs."""
+        return body
+
+    def tool_for(self, fields: FieldTable) -> Tool:
+        """Only the app behind the middleware has a host's fields, and it gets them all."""
+        added = {name: name for name in fields.added}
+        return replace(self.tool, keys={**self.tool.keys, **added})
+
+    def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
+        """Return what holds for any server of this kind, before it is asked or if it cannot be."""
+        tool = self.tool_for(fields)
+        hidden: set[str] = set()
+        if model_defaults:
+            hidden = (tool.keys.keys() & fields.sampling.keys()) - {*GRAMMAR_SLOT}
+        return neutral_settings(tool, fields, hidden)
+
+
+class UpstreamKind(ServerKind):
+    """How a kind of server is asked about itself, and how its replies are taken."""
+
+    signs_of_bad_input: tuple[str, ...] = ()
+    """These words in its answers of 500 show that the fault is the client's."""
+    signs_of_a_full_context: tuple[str, ...] = ()
+    """These words in its errors show that the prompt does not fit."""
+    stream_headers: Mapping[str, str] = {}
+    """A request for a stream has these headers too."""
+    advice_on_stops: str | None = None
+    """Its operator should know this, if a request's stop strings replace some that it hides."""
+
+    # Its address.
+
+    def root(self, url: URL) -> URL:
+        """Return the address that its routes stand under, from any that people give for it."""
+        return url.root
+
+    def route(self, root: URL, path: str) -> str:
+        """Return one of its API's paths as it stands under `root`."""
+        return path
+
+    # What it tells of itself.
 
     @abstractmethod
     async def read_models(self, look_up: LookUp) -> list[str]: ...
 
-    async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any] | None:
-        """The tokens of a chat's prompt. None if this kind cannot tell."""
+    async def read_settings(
+        self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
+    ) -> ServerSettings:
+        """Return the settings of one of its models, or without a name those of the server."""
+        return self.assumed(fields, model_defaults)
+
+    def settings_if_unreachable(self, assumed: ServerSettings) -> ServerSettings | None:
+        """Return what to plan by until it has answered, or None if a plan has to wait for that."""
         return None
 
-    async def read_card(self, look_up: LookUp, model: str | None) -> Json:
-        """What it knows of a model, in the keys of Ollama's `/api/show`."""
-        return {}
+    async def model_if_unnamed(self, models: Callable[[], Awaitable[list[str]]]) -> str | None:
+        """Return the model that it runs for a request that names none."""
+        return next(iter(await models()), None)
 
-    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
-        """The rest of a request, from a body of `form` that holds no settings."""
-        return body
-
-    def amend(self, reply: Json) -> None:  # noqa: B027  # Few replies need it.
-        """Change a whole reply, or one event, before it is relayed."""
-
-    def embedding_request(self, body: Json, runtime: Mapping[str, Any]) -> tuple[str, Json]:
-        """Return the route and the body for OpenAI's request, under the operator's `runtime`."""
-        return EMBEDDINGS, body
-
-    def embedding_reply(self, body: Json, reply: Json) -> Json:
-        """Return its reply to `embedding_request` in OpenAI's shape."""
-        return reply
+    def check_model(self, model: str | None) -> None:
+        """Raise `HTTPError` if it cannot generate for a request that names this model."""
 
     def plain_name(self, model: str) -> str:
         """Return a model's name without the parts that make no difference to this server."""
         return model
 
-    def root_of(self, address: str) -> str:
-        """An address or its path, less what each route brings itself."""
-        address = address.rstrip("/")
-        return address if self.takes_base_url else address.removesuffix("/v1")
+    async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any] | None:
+        """Return the tokens of a chat's prompt, or None if this kind cannot tell."""
+        return None
 
-    def route_under(self, root_path: str, route: str) -> str:
-        return route.removeprefix("/v1") if self.takes_base_url and root_path else route
+    async def read_card(self, look_up: LookUp, model: str | None) -> Json:
+        """Return what it knows of a model, in the keys of Ollama's `/api/show`."""
+        return {}
 
-    def tool_for(self, fields: FieldTable) -> Tool:
-        """Only the app behind the middleware has a host's fields, and it gets them all."""
-        return self.tool._replace(keys={**self.tool.keys, **{name: name for name in fields.added}})
+    async def embed(self, post: LookUp, body: Json, runtime: Mapping[str, Any]) -> Json:
+        """Answer OpenAI's request for embeddings, under the operator's `runtime` fields."""
+        return await post(EMBEDDINGS, body)
 
-    def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
-        """What holds for any server of this kind, before it has been asked or if it cannot be."""
-        tool, hidden = self.tool_for(fields), set()
-        if self.hides_settings and model_defaults:
-            hidden = (tool.keys.keys() & fields.sampling.keys()) - {*GRAMMAR_SLOT}
-        return ServerSettings(tool, neutral(tool, fields, hidden), frozenset({*hidden, "n_ctx"}))
+    # A reply that is relayed in its own shape.
 
-    async def read_settings(
-        self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
-    ) -> ServerSettings:
-        return self.assumed(fields, model_defaults)
+    def ask_for_usage(self, request: ParsedRequest, body: Json, *, is_logged: bool) -> Json:
+        """Return `body` so that the reply tells all of its tokens."""
+        return body
+
+    def amend(self, document: Json, request: ParsedRequest) -> None:
+        """Change a whole reply, or one event, to what the client was promised."""
+
+    def total_usage(self, by_choice: Mapping[int, Usage], choices_per_prompt: int) -> Usage:
+        """Return a reply's tokens, from what it told after each choice. The latest comes last."""
+        return list(by_choice.values())[-1]
 
 
-def neutral(tool: Tool, fields: FieldTable, hidden: Collection[str]) -> ModelInfo:
-    """Off values in place of our defaults, for the stages that are absent or unknown there."""
-    values = {
-        field: fields.off_value(field)
-        for field, spec in fields.sampling.items()
-        if spec.off is not None and (field in hidden or field not in tool.keys)
-    } | dict(tool.defaults)
-    changed = (
-        field
-        for field, value in values.items()
-        if value != fields.defaults[field] and field not in fields.host_defaults
-    )
-    return ModelInfo(Layer({field: Setting(values[field], _NEUTRAL) for field in changed}))
+def neutral_settings(tool: Tool, fields: FieldTable, hidden: Collection[str]) -> ServerSettings:
+    """Return settings with off values in place of our defaults, for stages absent or unknown."""
+    values = {}
+    for name, spec in fields.sampling.items():
+        if spec.off is not None and (name in hidden or name not in tool.keys):
+            values[name] = fields.off_value(name)
+    values.update(tool.defaults)
+    settings = {
+        name: Setting(value, _NEUTRAL)
+        for name, value in values.items()
+        if value != fields.defaults[name] and name not in fields.host_defaults
+    }
+    model = ModelInfo(layer=Layer(settings=settings))
+    return ServerSettings(tool=tool, model=model, hidden=frozenset({*hidden, "n_ctx"}))
+
+
+def refuse_several_replies(tool: Tool, outline: PromptOutline, choices: int) -> None:
+    """Raise `HTTPError` for a request to a server that gives only one reply."""
+    if choices > 1 or outline.prompt_count > 1:
+        key = "n" if choices > 1 else "prompt"
+        message = f"{key}: {tool.title} gives one reply to a request"
+        raise HTTPError(400, message, code="one_reply_only", param=key)
 
 
 async def look_up_or_nothing(look_up: LookUp, route: str) -> Json:
-    """For a route that some releases, and some proxies in front of them, do not have."""
+    """Ask for a route that some releases, and some proxies in front of them, do not have."""
     try:
-        return await look_up(route, None)
-    except HTTPError as refusal:
-        if refusal.status not in (400, 403, 404, 405):
+        return await look_up(route)
+    except HTTPError as error:
+        if error.status not in (400, 403, 404, 405):
             raise
         return {}
 
 
-def read_json(content: bytes) -> object:
-    """Return the value in a server's reply, or None if that is not JSON."""
-    try:
-        return pydantic_core.from_json(content, cache_strings="keys")
-    except ValueError:
-        return _read_leniently(content)
-
-
-def read_object(content: bytes) -> Json:
-    data = read_json(content)
-    if not isinstance(data, dict):
-        raise not_json()
-    return data
-
-
-def _read_leniently(content: bytes) -> object:
-    """Half of a surrogate pair is valid JSON, but no text that could be sent on."""
-    try:
-        text = json.dumps(json.loads(content), ensure_ascii=False)
-        return json.loads(text.encode(errors="replace"))
-    except (ValueError, RecursionError):
-        return None
-
-
-def checked(value: Any, kind: type[_T]) -> _T:
-    """A part of a reply, or the empty value for a missing one. Raises `TypeError`."""
-    if isinstance(value, kind):
-        return value
-    if value is None:
-        return kind()
-    raise TypeError
-
-
 def listed_names(entries: Any, key: str) -> list[str]:
-    if not isinstance(entries := entries or [], list):
+    """Return the name under `key` of each entry in a server's list of models."""
+    if entries is None:
+        return []
+    if not isinstance(entries, list):
         raise not_json()
     return [str(entry[key]) for entry in entries if isinstance(entry, dict) and key in entry]
 
 
 def tokens_in(reply: Json) -> list[Any]:
-    if not isinstance(tokens := reply.get("tokens"), list):
-        raise HTTPError(502, "the upstream's reply holds no tokens")
+    tokens = reply.get("tokens")
+    if not isinstance(tokens, list):
+        raise HTTPError(502, "the upstream's reply holds no tokens", code="upstream_misshapen")
     return tokens
 
 
 def not_json() -> HTTPError:
-    return HTTPError(502, "the upstream's reply is not a JSON object; is --upstream-kind right?")
+    message = "the upstream's reply is not a JSON object; is --upstream-kind right?"
+    return HTTPError(502, message, code="upstream_misshapen")

@@ -58,9 +58,6 @@ class Tool:
     thinks: bool | None = None
     """This tells whether the model that the tool runs can think. None means that it is unknown."""
 
-    def _replace(self, **changes: Any) -> "Tool":  # SHIM
-        return replace(self, **changes)
-
     @property
     def names(self) -> dict[str, str]:
         """Map every key that is read, aliases included, to its field."""

@@ -7,11 +7,12 @@ from itertools import combinations
 from typing import Any, Literal
 
 from llmprofiles.base.errors import HOSTS_OWN, Notice, quote
-from llmprofiles.core.content import Json
 from llmprofiles.core.resolution import Resolution
+from llmprofiles.protocols.messages import Json
 from llmprofiles.settings import chain, thinking
+from llmprofiles.settings.chain import STAGES
 from llmprofiles.settings.config import MOST_PROBS
-from llmprofiles.settings.stages import DEFAULT_ORDER, STAGES
+from llmprofiles.settings.value_types import DEFAULT_ORDER
 from llmprofiles.tools.common.tool import Tool
 
 LONG_WINDOW = 131_072

@@ -14,8 +14,7 @@ from typing import Any
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.models.store import find_model
-from llmprofiles.parsing.typed import read_typed, repeats
-from llmprofiles.parsing.words import OWN_ARGUMENTS, Word
+from llmprofiles.parsing.arguments import OWN_ARGUMENTS, Word, read_typed, repeats
 from llmprofiles.settings import thinking, value_types
 from llmprofiles.settings.fields import FieldTable, fields_of
 from llmprofiles.settings.model_ref import ModelRef

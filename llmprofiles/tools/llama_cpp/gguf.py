@@ -11,7 +11,7 @@ from llmprofiles.parsing.builder import LayerBuilder
 from llmprofiles.parsing.gguf import Header, read_header
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import normal
-from llmprofiles.settings.stages import LISTABLE
+from llmprofiles.settings.value_types import LISTABLE
 
 if TYPE_CHECKING:  # `resolve --model` comes here, and needs none of the other readers.
     from llmprofiles.tools.common.source import Source

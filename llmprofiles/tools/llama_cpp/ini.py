@@ -12,7 +12,7 @@ from llmprofiles.base.errors import closest, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.layer import Layer
 from llmprofiles.parsing.ini import UNNAMED, Section, is_env_file, read_env_file, read_sections
-from llmprofiles.settings.stages import STAGE_LETTERS
+from llmprofiles.settings.value_types import STAGE_LETTERS
 from llmprofiles.tools.common.export import Export, ExportTask
 from llmprofiles.tools.common.preset import Entry, Preset
 from llmprofiles.tools.common.source import Sections, Source

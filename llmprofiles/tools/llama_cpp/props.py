@@ -1,12 +1,12 @@
 """llama-server's `/props`, in today's shape or in that of 2024."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Problem
 from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.parsing.gguf import as_meant
+from llmprofiles.parsing.gguf import shortest_float32
 from llmprofiles.settings import thinking
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.scalars import Bare, json_scalar, words
@@ -57,9 +57,6 @@ class ServerProps:
     layer: Layer
     hidden: tuple[str, ...]
     """The server may have set these fields, but does not show them."""
-
-    def __iter__(self) -> Iterator[Any]:  # SHIM
-        return iter((self.layer, self.hidden))
 
 
 def detect(source: Source) -> bool:
@@ -197,7 +194,7 @@ def _meant_value(entry: Entry, fields: FieldTable) -> Any:
     if spec and spec.numeric and isinstance(value, str):
         value = json_scalar(Bare(value))
     if isinstance(value, float):
-        return as_meant(value)
+        return shortest_float32(value)
     return value
 
 
@@ -207,5 +204,5 @@ def _round_floats(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _round_floats(item) for key, item in value.items()}
     if isinstance(value, float):
-        return as_meant(value)
+        return shortest_float32(value)
     return value

@@ -2,133 +2,165 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlencode
 
-from llmprofiles.base.errors import ConfigError, HTTPError, Notice
-from llmprofiles.core.content import Form, Json, with_chosen_tool
-from llmprofiles.core.layer import Layer
+from llmprofiles.base.errors import ConfigError, Notice
+from llmprofiles.core.layer import Layer, ModelInfo
 from llmprofiles.core.resolution import CallArguments
-from llmprofiles.core.stack import ModelInfo
+from llmprofiles.protocols import llama_cpp, openai
+from llmprofiles.protocols.api import Form, HTTPError, ParsedRequest, choice_count
+from llmprofiles.protocols.messages import Json, Usage
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import thaw
 from llmprofiles.settings.scalars import words
+from llmprofiles.settings.value_types import thaw
 from llmprofiles.tools.common.export import ExportTask
 from llmprofiles.tools.common.openai_compatible import (
-    CONTENT,
     HARMLESS,
     PROMPT_ENDINGS,
-    OpenAICompatible,
+    OpenAICompatibleUpstream,
     client_arguments,
-    response_format,
 )
 from llmprofiles.tools.common.server import (
     ANY_FIELD,
     GRAMMAR_SLOT,
     LookUp,
     OtherKeys,
-    RawBudget,
     ServerSettings,
-    ThoughtClash,
+    ThinkingClash,
     look_up_or_nothing,
     tokens_in,
 )
 from llmprofiles.tools.common.translation import Translation
-from llmprofiles.tools.llama_cpp.read_props import upstream_layer
+from llmprofiles.tools.llama_cpp.props import read_server_props
 from llmprofiles.tools.llama_cpp.template_thinking import with_template
 from llmprofiles.tools.llama_cpp.tool import TOOL
 
 _NEVER_WRITTEN = "\uffff"  # Unicode keeps this code point out of text.
 _ANY_TEXT = "root ::= .*"
-_FORCE_TEXT = tuple(
-    f"reasoning_budget_{part}" for part in ("start_tag", "end_tag", "end_tags", "message")
+_BINDS_THINKING = ThinkingClash(
+    field="grammar",
+    reason="llama-server binds the thinking with a grammar too",
+    voids=(*GRAMMAR_SLOT, "reasoning_budget"),
 )
-_READ_A_THOUGHT = ("reasoning_format", "reasoning_in_content", "chat_format", "chat_parser")
-_BINDS_THINKING = ThoughtClash(
-    "grammar",
-    "llama-server binds the thinking with a grammar too",
-    (*GRAMMAR_SLOT, "reasoning_budget"),
+_NO_SETTINGS = Notice(
+    kind="info",
+    field=None,
+    message="the upstream's /props shows no settings; is --upstream-kind llama.cpp right?",
+    code="no_upstream_settings",
 )
 
+# llama.cpp reads these in llama-cpp-python 0.3.38, and in build 9222.
+_HARMLESS = (HARMLESS - {"suffix"}) | words("""
+    backend_sampling id_slot input_extra input_prefix input_suffix lora n_cache_reuse
+    parse_tool_calls preserved_tokens response_fields return_progress
+    return_tokens speculative.n_max speculative.n_min speculative.ngram_min_hits
+    speculative.ngram_size_m speculative.ngram_size_n speculative.p_min speculative.type
+    sse_ping_interval t_max_prompt_ms timings_per_token verbose
+""")
+_FORCE_TEXT = (
+    "reasoning_budget_start_tag",
+    "reasoning_budget_end_tag",
+    "reasoning_budget_end_tags",
+    "reasoning_budget_message",
+)
+_VOIDS = {
+    **dict.fromkeys(_FORCE_TEXT, ANY_FIELD),
+    **dict.fromkeys(PROMPT_ENDINGS, ("reasoning", "reasoning_budget")),
+    "extra_params": ANY_FIELD,
+    "reasoning_control": GRAMMAR_SLOT,
+    "reasoning_format": ("reasoning_budget",),
+    "reasoning_in_content": ("reasoning_budget",),
+    "chat_format": ("reasoning_budget",),
+    "chat_parser": ("reasoning_budget",),
+    "grammar_lazy": GRAMMAR_SLOT,
+    "grammar_triggers": GRAMMAR_SLOT,
+    "grammar_type": GRAMMAR_SLOT,
+    "generation_prompt": (*GRAMMAR_SLOT, "reasoning_budget"),
+    "echo": GRAMMAR_SLOT,
+    "n_indent": ("ignore_eos",),
+    "t_max_predict_ms": ("ignore_eos",),
+}
 
-class LlamaServer(OpenAICompatible):
-    name, tool = "llama.cpp", TOOL
-    routes = {**OpenAICompatible.routes, "native": "/completion"}
-    relayed_routes = ("/v1/embeddings", "/tokenize", "/detokenize")
+
+class LlamaServer(OpenAICompatibleUpstream):
+    name = "llama.cpp"
+    tool = TOOL
+    apis = {"chat": openai.CHAT, "text": openai.COMPLETIONS, "native": llama_cpp.COMPLETION}
+    relayed_routes = (openai.EMBEDDINGS, "/tokenize", "/detokenize")
     unread_routes = ("/responses", "/infill", "/v1/systemone")
-    # As llama.cpp reads them in llama-cpp-python 0.3.38, and in build 9222.
     other_keys = OtherKeys(
-        CONTENT - {"suffix"} | words("input_prefix input_suffix input_extra"),
-        HARMLESS
-        | words("""
-            backend_sampling id_slot lora n_cache_reuse parse_tool_calls preserved_tokens
-            response_fields return_progress
-            return_tokens speculative.n_max speculative.n_min speculative.ngram_min_hits
-            speculative.ngram_size_m speculative.ngram_size_n speculative.p_min speculative.type
-            sse_ping_interval t_max_prompt_ms timings_per_token verbose
-        """),
-        {
-            **dict.fromkeys((*_FORCE_TEXT, "extra_params"), ANY_FIELD),
-            "reasoning_control": GRAMMAR_SLOT,
-            **dict.fromkeys(_READ_A_THOUGHT, ("reasoning_budget",)),
-            **dict.fromkeys(PROMPT_ENDINGS, ("reasoning", "reasoning_budget")),
-            **dict.fromkeys(("grammar_lazy", "grammar_triggers", "grammar_type"), GRAMMAR_SLOT),
-            "generation_prompt": (*GRAMMAR_SLOT, "reasoning_budget"),
-            "echo": GRAMMAR_SLOT,
-            **dict.fromkeys(("n_indent", "t_max_predict_ms"), ("ignore_eos",)),
-        },
+        harmless=_HARMLESS,
+        voids=_VOIDS,
         fatal_with_grammar=(*_FORCE_TEXT, "reasoning_control"),
         on_by_default=("add_generation_prompt",),
+        show_the_prompt=("echo", "verbose"),
         skipped={"suffix": "llama-server fills in before a suffix only on its own /infill"},
     )
-    thought_keys = ("reasoning_content",)
     signs_of_bad_input = (
-        *("Failed to parse messages", "Failed to parse tools", "json.exception.type_error"),
-        *("Invalid tool_choice", "input is not supported"),
+        "Failed to parse messages",
+        "Failed to parse tools",
+        "json.exception.type_error",
+        "Invalid tool_choice",
+        "input is not supported",
     )
+    stream_headers = {"Connection": "close"}  # It often drops a connection after a stream.
     advice_on_stops = (
         "a request's stop strings replace any that llama-server was given with -r, which cannot be "
         "read from here; if it has some, set them here as stop, which a request only adds to"
     )
-    raw_budget = RawBudget("reasoning_budget_start_tag", "reasoning_budget_tokens")
-    counts_each_choice = drops_streamed_connections = clears_by_stand_in = loads_when_asked = True
-    runs_its_own_model = True
 
     def spell(self, translation: Translation, form: Form) -> Json:
         translation.fit()
-        about_thinking = self.spell_thinking(translation) if form == "chat" else {}
-        body = translation.values | about_thinking
+        thinking_keys = {}
+        if form == "chat":
+            thinking_keys = self.spell_thinking(translation)
+        body = translation.values | thinking_keys
         # A blank does not clear what the server was started with, and an empty list is refused.
         for field in ("stop", "dry_sequence_breakers"):
             if body.get(field) == ():
                 body[field] = [_NEVER_WRITTEN]
-        if (schema := body.pop("json_schema", None)) is not None:
-            body.pop("grammar", None)
-            is_chat = form == "chat"
-            body |= (
-                {"response_format": response_format(schema)} if is_chat else {"json_schema": schema}
-            )
-        elif "grammar" in body:
-            body["grammar"] = body["grammar"] or _ANY_TEXT
-        return body
-
-    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
-        is_named = isinstance(choice := body.get("tool_choice"), dict) and "function" in choice
-        return super().content(form, with_chosen_tool(body) if is_named else body)
+        schema = body.pop("json_schema", None)
+        if schema is None:
+            if "grammar" in body:
+                body["grammar"] = body["grammar"] or _ANY_TEXT
+            return body
+        body.pop("grammar", None)
+        if form == "chat":
+            return body | {"response_format": openai.response_format(schema)}
+        return body | {"json_schema": schema}
 
     def spell_thinking(self, translation: Translation) -> Json:
-        """In the spellings that old builds and new ones both read."""
+        """Use the spellings that old builds and new ones both read."""
         values = translation.values
         if values.get("grammar") and values.get("reasoning_budget") != -1:
             translation.drop("reasoning_budget", "together with a grammar, it aborts llama-server")
-        mode, effort = values.pop("reasoning", None), values.pop("reasoning_effort", None)
-        if (budget := values.pop("reasoning_budget", -1)) == 0:
-            mode, budget = "off", 1  # With 0, some builds never close the thought.
+        mode = values.pop("reasoning", None)
+        effort = values.pop("reasoning_effort", None)
+        budget = values.pop("reasoning_budget", -1)
+        if budget == 0:  # With 0, some builds never close the thought.
+            mode = "off"
+            budget = 1
             if "reasoning" not in translation.tool.keys:
                 translation.replaced["reasoning_budget"] = budget
                 translation.gap("reasoning_budget", "llama-server lets this model think one token")
-        found = translation.take_template_arguments(mode, effort)
-        return found | ({"thinking_budget_tokens": budget} if budget > 0 else {})
+        keys = translation.take_template_arguments(mode, effort)
+        if budget > 0:
+            keys["thinking_budget_tokens"] = budget
+        return keys
+
+    def spell_raw_budget(self, passed: Json, budget: int) -> Json | None:
+        if not passed.get("reasoning_budget_start_tag"):
+            return None
+        return {"reasoning_budget_tokens": budget}
+
+    def finish_body(self, body: Json, *, may_truncate: bool) -> Json:
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and "function" in choice:
+            body = openai.with_chosen_tool(body)
+        return openai.with_thinking_under(body, ("reasoning_content",))
 
     def arguments(self, task: ExportTask) -> CallArguments:
         """Every field is stated, since the server's flags and its model may set any."""
@@ -138,72 +170,114 @@ class LlamaServer(OpenAICompatible):
             body["max_tokens"] = body.pop("n_predict")
         return task.finish_call(client_arguments(body), translation)
 
-    async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any]:
-        text = (await look_up("/apply-template", chat)).get("prompt")
-        model = {"model": chat["model"]} if "model" in chat else {}
-        return tokens_in(await look_up("/tokenize", model | {"content": text, "add_special": True}))
-
     def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
         """Its own defaults are ours, so those are the best stand-ins for what it hides."""
-        hidden = TOOL.keys if model_defaults else (*GRAMMAR_SLOT, "stop")
-        return ServerSettings(self.tool_for(fields), hidden=frozenset({*hidden, "n_ctx"}))
+        hidden = {*TOOL.keys} if model_defaults else {*GRAMMAR_SLOT, "stop", "logit_bias"}
+        return ServerSettings(
+            tool=self.tool_for(fields), hidden=frozenset(hidden | {"n_ctx"}), models="its own"
+        )
 
     async def read_settings(
         self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
     ) -> ServerSettings:
         assumed = self.assumed(fields, model_defaults)
         if model:
-            props = await look_up(f"/props?{urlencode({'model': model})}", None)
+            props = await look_up(f"/props?{urlencode({'model': model})}", may_load=True)
         else:
             props = await look_up_or_nothing(look_up, "/props")
         if props.get("role") == "router":  # What it shows without a model is a dummy.
-            return assumed._replace(by_model=True)
-        try:
-            layer, hidden = upstream_layer(props, fields)
-        except ConfigError:
-            layer = Layer()
-        if "temperature" not in layer.settings:
-            message = "the upstream's /props shows no settings; is --upstream-kind llama.cpp right?"
-            return assumed._replace(
-                model=ModelInfo(Layer(notices=(Notice("info", None, message),)))
-            )
-        # What it prints for a hidden field says nothing: `-n 64` shows as -1.
-        layer = layer._replace(
-            settings={f: s for f, s in layer.settings.items() if f not in hidden}
-        )
-        if not model_defaults:
-            layer = Layer({field: s for field, s in layer.settings.items() if field == "n_ctx"})
-            hidden = (*hidden, *assumed.hidden - {"n_ctx"})
-        template, path = props.get("chat_template"), props.get("model_path")
-        repeated = {"model_path": os.path.basename(path)} if isinstance(path, str) else {}
-        repeated |= {key: props[key] for key in ("total_slots", "modalities") if key in props}
+            return replace(assumed, models="loaded when asked")
+        settings = _settings_in(props, fields, model_defaults, assumed)
+        if settings is None:
+            return replace(assumed, model=ModelInfo(layer=Layer(notices=(_NO_SETTINGS,))))
         listing = {}
         with contextlib.suppress(HTTPError):  # Without it, the file still names the model.
-            listing = await look_up("/v1/models", None)
-        info = ModelInfo(
-            layer=layer,
-            chat_template=template if isinstance(template, str) else None,
-            names=_names(props, listing, model),
+            listing = await look_up("/v1/models")
+        return replace(settings, model=settings.model._replace(names=_names(props, listing, model)))
+
+    async def read_tokens(self, look_up: LookUp, chat: Json) -> list[Any]:
+        rendered = await look_up("/apply-template", chat)
+        body = {"content": rendered.get("prompt"), "add_special": True}
+        if "model" in chat:
+            body["model"] = chat["model"]
+        return tokens_in(await look_up("/tokenize", body))
+
+    def ask_for_usage(self, request: ParsedRequest, body: Json, *, is_logged: bool) -> Json:
+        """It counts each choice in a stream unasked, but in a whole reply only the first."""
+        if request.form == "native":
+            return llama_cpp.with_counted_fields(body)
+        if request.stream:
+            return body
+        _, choices = choice_count(body)
+        if choices > 1 or request.api.outline(request).prompt_count > 1:
+            return openai.with_usage_event(body | {"stream": True})
+        return body
+
+    def amend(self, document: Json, request: ParsedRequest) -> None:
+        if request.form == "native":
+            llama_cpp.drop_counted_fields(document, request.settings)
+
+    def total_usage(self, by_choice: Mapping[int, Usage], choices_per_prompt: int) -> Usage:
+        """It never tells a total. A prompt counts once, however many choices it gets."""
+        if len(by_choice) == 1:
+            return super().total_usage(by_choice, choices_per_prompt)
+        by_prompt = {choice // choices_per_prompt: usage for choice, usage in by_choice.items()}
+        return Usage(
+            prompt_tokens=sum(usage.prompt_tokens for usage in by_prompt.values()),
+            completion_tokens=sum(usage.completion_tokens for usage in by_choice.values()),
         )
-        unknown = frozenset({*hidden, *({"n_ctx"} - layer.settings.keys())})
-        tool = with_template(TOOL, info.chat_template) if info.chat_template else TOOL
-        clash = _BINDS_THINKING if tool.thinks else None
-        unknown -= TOOL.keys.keys() - tool.keys.keys()
-        return ServerSettings(
-            tool=tool,
-            model=info,
-            hidden=unknown,
-            props=repeated,
-            thought_clash=clash,
-            applies_its_own=model_defaults,
-        )
+
+
+def _settings_in(
+    props: Json, fields: FieldTable, model_defaults: bool, assumed: ServerSettings
+) -> ServerSettings | None:
+    """Return what `/props` tells, or None if it shows no settings."""
+    try:
+        read = read_server_props(props, fields)
+    except ConfigError:
+        return None
+    layer = read.layer
+    if "temperature" not in layer.settings:
+        return None
+    hidden = set(read.hidden)
+    # What it prints for a hidden field says nothing: `-n 64` shows as -1.
+    shown = {field: setting for field, setting in layer.settings.items() if field not in hidden}
+    layer = layer._replace(settings=shown)
+    if not model_defaults:
+        layer = Layer(settings={field: shown[field] for field in shown.keys() & {"n_ctx"}})
+        hidden |= assumed.hidden - {"n_ctx"}
+    if "n_ctx" not in shown:
+        hidden.add("n_ctx")
+
+    tool = TOOL
+    template = props.get("chat_template")
+    if isinstance(template, str) and template:
+        tool = with_template(TOOL, template)
+        hidden -= TOOL.keys.keys() - tool.keys.keys()
+    else:
+        template = None
+
+    repeated: Json = {key: props[key] for key in ("total_slots", "modalities") if key in props}
+    if isinstance(props.get("model_path"), str):
+        repeated["model_path"] = os.path.basename(props["model_path"])
+    return ServerSettings(
+        tool=tool,
+        model=ModelInfo(layer=layer, chat_template=template),
+        hidden=frozenset(hidden),
+        applies_its_own=model_defaults,
+        models="its own",
+        props=repeated,
+        thinking_clash=_BINDS_THINKING if tool.thinks else None,
+    )
 
 
 def _names(props: Json, listing: Json, asked: str) -> tuple[str, ...]:
     """Return the file of the model that `props` describes, and each alias that it is served as."""
     names = [props.get("model_path"), props.get("model_alias")]
     entries = listing.get("data")
-    for entry in entries if isinstance(entries, list) else ():
+    if not isinstance(entries, list):
+        entries = []
+    for entry in entries:
         if isinstance(entry, dict):
             listed = [entry.get("id"), *(entry.get("aliases") or ())]
             if (asked or props.get("model_alias")) in listed:

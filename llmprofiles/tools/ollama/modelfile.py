@@ -13,6 +13,7 @@ from llmprofiles.models.store import find_model
 from llmprofiles.parsing.json_file import load_json
 from llmprofiles.parsing.table import too_many
 from llmprofiles.parsing.text import Text, error_at, read_file
+from llmprofiles.protocols.ollama import BESIDE_OPTIONS, MACHINE_OPTIONS, OPTIONS
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.model_ref import ModelRef
 from llmprofiles.settings.scalars import words
@@ -22,7 +23,7 @@ from llmprofiles.tools.common.preset import LONGEST_KEY, Entry, Preset, entries
 from llmprofiles.tools.common.source import Source
 from llmprofiles.tools.common.tool import Tool, version_text
 from llmprofiles.tools.common.translation import IN_FORMAT, Translation
-from llmprofiles.tools.ollama.tool import BESIDE_OPTIONS, MACHINE_OPTIONS, OPTIONS, TOOL
+from llmprofiles.tools.ollama.tool import TOOL
 
 # Syntax: one instruction stands on each line, unless quotes carry its text over several.
 

@@ -1,149 +1,176 @@
 """Requests to Ollama, and what it tells of each model."""
 
+import base64
+import struct
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from llmprofiles.base.errors import Notice
-from llmprofiles.core.content import Form, Json
-from llmprofiles.core.layer import Setting
+from llmprofiles.base.origin import Origin
+from llmprofiles.base.url import URL
+from llmprofiles.core.conditions import untagged
+from llmprofiles.core.layer import ModelInfo, Setting
 from llmprofiles.core.resolution import CallArguments
-from llmprofiles.core.stack import ModelInfo
+from llmprofiles.protocols import ollama, openai
+from llmprofiles.protocols.api import Form, HTTPError, PromptOutline, wrong
+from llmprofiles.protocols.messages import Json
 from llmprofiles.settings.fields import FieldTable
-from llmprofiles.settings.frozen import thaw
-from llmprofiles.settings.scalars import words
+from llmprofiles.settings.value_types import thaw
 from llmprofiles.tools.common.export import ExportTask
-from llmprofiles.tools.common.openai_compatible import logprobs
 from llmprofiles.tools.common.server import (
     GRAMMAR_SLOT,
     LookUp,
     OtherKeys,
-    ServerKind,
     ServerSettings,
-    ThoughtClash,
+    ThinkingClash,
+    UpstreamKind,
     listed_names,
     look_up_or_nothing,
+    refuse_several_replies,
 )
 from llmprofiles.tools.common.tool import Tool, Version, read_version, version_text
 from llmprofiles.tools.common.translation import Translation
-from llmprofiles.tools.ollama import embeddings
-from llmprofiles.tools.ollama.messages import OllamaReader, translated
-from llmprofiles.tools.ollama.model_names import names_of, plain_name
-from llmprofiles.tools.ollama.read_modelfile import upstream_layer
+from llmprofiles.tools.llama_cpp.gguf import sampling_keys
+from llmprofiles.tools.ollama.modelfile import upstream_layer
 from llmprofiles.tools.ollama.tool import TOOL
 
-ONLY_OLLAMAS = words("keep_alive truncate shift")
-"""Its clients send them to any server, and only Ollama reads them."""
 _CARD = ("capabilities", "details", "license", "model_info", "modified_at", "template")
-"""Not its Modelfile, which holds other settings than those that run, and names folders."""
-_HOLDS_BACK = ThoughtClash(
-    "json_schema",
-    "Ollama applies json_schema only to a reply that thinks first",
-    (*GRAMMAR_SLOT, "n_predict"),
+"""A model's card leaves out its Modelfile, which has other settings than those that run."""
+_HOLDS_THE_SCHEMA_BACK = ThinkingClash(
+    field="json_schema",
+    reason="Ollama applies json_schema only to a reply that thinks first",
+    voids=(*GRAMMAR_SLOT, "n_predict"),
 )
-_GGUF_DEFAULTS_FROM = (0, 33, 1)
-_GGUF_DEFAULTS = {
-    "general.sampling.temp": "temperature",
-    "general.sampling.top_k": "top_k",
-    "general.sampling.top_p": "top_p",
-    "general.sampling.min_p": "min_p",
-    "general.sampling.typ_p": "typical_p",
-    "general.sampling.penalty_last_n": "repeat_last_n",
-    "general.sampling.penalty_repeat": "repeat_penalty",
-    "general.sampling.penalty_present": "presence_penalty",
-    "general.sampling.penalty_freq": "frequency_penalty",
-}
-"""Newer releases apply these keys of a GGUF beneath the Modelfile, each as this option."""
 _TRUNCATE_FROM = (0, 12, 6)
 """From this release on, a request can forbid Ollama to cut its prompt."""
-_REQUEST_TOOL = TOOL._replace(keys={**TOOL.keys, "context_shift": "shift"})
-"""Only a request over HTTP can say whether to shift. A Modelfile and the Python client cannot."""
+_GGUF_DEFAULTS_FROM = (0, 33, 1)
+"""Later releases than 0.33.0 apply a GGUF's `general.sampling.*` keys beneath the Modelfile."""
+_DEFAULT_NAME_PREFIXES = ("http://", "https://", "registry.ollama.ai/", "library/")
+_EMBED_KEYS = ("model", "input", "dimensions", "truncate")
+
+# Ollama 0.33 reads these.
+_HARMLESS = frozenset(
+    {"model", "suffix", "system", "template", "images", "context", "stream", "raw"}
+    | {"_debug_render_only", *ollama.ONLY_OLLAMA_READS}
+)
 
 
-class Ollama(ServerKind):
+class Ollama(UpstreamKind):
     name = "ollama"
-    tool = _REQUEST_TOOL
-    routes = {"chat": "/api/chat", "text": "/api/generate"}
-    unread_routes = tuple(routes.values())
-    # As Ollama 0.33 reads them, with those of OpenAI's that `messages` translates.
+    # Only a request over HTTP can say whether to shift. A Modelfile and the Python client cannot.
+    tool = replace(TOOL, keys=ollama.CHAT.field_keys)
+    apis = {"chat": ollama.CHAT, "text": ollama.GENERATE}
+    unread_routes = (*ollama.CHAT.paths, *ollama.GENERATE.paths)
     other_keys = OtherKeys(
-        words("model messages prompt suffix system template images context tools tool_choice"),
-        words("stream raw _debug_render_only") | ONLY_OLLAMAS,
-        {"format": GRAMMAR_SLOT},
+        harmless=_HARMLESS,
+        voids={"format": GRAMMAR_SLOT},
         own_grammar=("format",),
-        on_by_default=("parallel_tool_calls",),
-        skipped={"parallel_tool_calls": "Ollama cannot hold a model to one call"},
-        is_all=True,
+        show_the_prompt=("_debug_render_only",),
+        unlisted="ignored",
     )
     signs_of_a_full_context = ("exceeds the context length", "exceeds the available context")
-    can_be_host = relayable = forces_a_call = False
-    picks_a_model = one_reply = True
 
     def spell(self, translation: Translation, form: Form) -> Json:
         translation.fit()
-        values = dict(translation.values)
-        mode, effort = values.pop("reasoning", None), values.pop("reasoning_effort", None)
-        options = {self.tool.keys[field]: thaw(value) for field, value in values.items()}
-        body: Json = {"options": options} | (
-            {"think": effort or mode == "on"} if mode or effort else {}
-        )
-        if (schema := options.pop("format", None)) is not None:
-            body["format"] = schema
-        if "shift" in options:
-            body["shift"] = options.pop("shift")
-        return body | logprobs(options.pop("top_logprobs", 0), "chat")
+        return ollama.CHAT.spell(thaw(translation.values))
+
+    def check_prompt(self, outline: PromptOutline, choices: int) -> list[Notice]:
+        refuse_several_replies(self.tool, outline, choices)
+        notices = []
+        if outline.allows_one_call:
+            message = '"parallel_tool_calls" is ignored: Ollama cannot hold a model to one call'
+            notices.append(_cannot("parallel_tool_calls", message))
+        if outline.forces_a_call:
+            message = "tool_choice is not forced: Ollama cannot, so the model may also answer"
+            notices.append(_cannot("tool_choice", f"{message} without a call"))
+        return notices
+
+    def finish_body(self, body: Json, *, may_truncate: bool) -> Json:
+        body = dict(openai.with_chosen_tool(body))
+        body.pop("parallel_tool_calls", None)
+        if body.pop("tool_choice", None) == "none":
+            body.pop("tools", None)
+        # Unless it is told otherwise, Ollama cuts a prompt that does not fit, and answers 200.
+        if body.get("truncate") is None:
+            body["truncate"] = may_truncate
+        return body
 
     def arguments(self, task: ExportTask) -> CallArguments:
-        """For the ollama client's `chat`. Every field is stated, since a Modelfile may set any."""
+        """Return those for the ollama client's `chat`. A Modelfile may set any, so all are set."""
         stated = task.resolution.fields.sampling.keys() - {"n_keep"}
         translation = task.translate_call(TOOL.at(None), stated)
         return task.finish_call(self.spell(translation, "chat"), translation)
 
-    def content(self, form: Form, body: Json, may_truncate: bool = False) -> Json:
-        """Unless it is told otherwise, Ollama cuts a prompt that does not fit, and answers 200."""
-        request = translated(form, body)
-        if request.get("truncate") is None:
-            request["truncate"] = may_truncate
-        return request
-
-    def embedding_request(self, body: Json, runtime: Mapping[str, Any]) -> tuple[str, Json]:
-        return embeddings.ROUTE, embeddings.native_request(body, runtime)
-
-    def embedding_reply(self, body: Json, reply: Json) -> Json:
-        return embeddings.openai_reply(body, reply)
+    def root(self, url: URL) -> URL:
+        return super().root(url).without_ending("/api")
 
     def plain_name(self, model: str) -> str:
         return plain_name(model)
 
-    def reader(self) -> OllamaReader:
-        return OllamaReader()
-
     def assumed(self, fields: FieldTable, model_defaults: bool) -> ServerSettings:
-        return _settings("", fields, model_defaults, self.tool)._replace(by_model=True)
+        return replace(_settings("", fields, model_defaults, self.tool), models="each its own")
+
+    async def read_models(self, look_up: LookUp) -> list[str]:
+        tags = await look_up(ollama.TAGS)
+        return listed_names(tags.get("models"), "name")
 
     async def read_settings(
         self, look_up: LookUp, model: str, fields: FieldTable, model_defaults: bool
     ) -> ServerSettings:
         if not model:
             return self.assumed(fields, model_defaults)
-        shown = await look_up("/api/show", {"model": model})
-        version = read_version((await look_up_or_nothing(look_up, "/api/version")).get("version"))
-        tags = await look_up_or_nothing(look_up, "/api/tags")
+        shown = await look_up(ollama.SHOW, {"model": model})
+        version = read_version((await look_up_or_nothing(look_up, ollama.VERSION)).get("version"))
+        tags = await look_up_or_nothing(look_up, ollama.TAGS)
         tool = _for_model(self.tool.at(version), shown)
-        found = _settings(_parameters(shown, version), fields, model_defaults, tool)
-        layer = found.model.layer
-        info = ModelInfo(
+        settings = _settings(_parameters(shown, version), fields, model_defaults, tool)
+        layer = settings.model.layer
+        model_info = ModelInfo(
             layer=layer._replace(notices=layer.notices + _cannot_refuse_long_prompts(version)),
             context_length=_context_length(shown),
-            names=names_of(model, tags),
+            names=_names_of(model, tags),
         )
-        return found._replace(model=info, thought_clash=_HOLDS_BACK if tool.thinks else None)
+        clash = _HOLDS_THE_SCHEMA_BACK if tool.thinks else None
+        return replace(settings, model=model_info, thinking_clash=clash)
 
     async def read_card(self, look_up: LookUp, model: str | None) -> Json:
-        shown = await look_up("/api/show", {"model": model})
+        shown = await look_up(ollama.SHOW, {"model": model})
         return {key: shown[key] for key in _CARD if key in shown}
 
-    async def read_models(self, look_up: LookUp) -> list[str]:
-        return listed_names((await look_up("/api/tags", None)).get("models"), "name")
+    async def embed(self, post: LookUp, body: Json, runtime: Mapping[str, Any]) -> Json:
+        """Its OpenAI route takes no options, and would load the model again at another size."""
+        reply = await post("/api/embed", _embed_request(body, runtime))
+        return _openai_embeddings(reply, body.get("encoding_format"))
+
+
+def _cannot(key: str, message: str) -> Notice:
+    origin = Origin("request", key)
+    return Notice(kind="unsupported", field=key, message=message, origin=origin, code="ignored_key")
+
+
+# A model's settings.
+
+
+def _settings(
+    parameters: str, fields: FieldTable, model_defaults: bool, tool: Tool
+) -> ServerSettings:
+    layer = upstream_layer(parameters, fields, tool)
+    settings = {}
+    for field, setting in layer.settings.items():
+        if setting.origin.implied:
+            setting = Setting(setting.value, setting.origin._replace(source="Ollama"))
+        if model_defaults or field == "n_ctx":
+            settings[field] = setting
+    hidden = {"n_keep", "n_ctx"} - settings.keys()
+    if "repeat_last_n" in settings and settings["repeat_last_n"].value == -1:
+        hidden.add("repeat_last_n")  # Some releases read it as off, and some as the whole context.
+    return ServerSettings(
+        tool=tool,
+        model=ModelInfo(layer=layer._replace(settings=settings)),
+        hidden=frozenset(hidden),
+        applies_its_own=model_defaults,
+    )
 
 
 def _model_info(shown: Json) -> Json:
@@ -154,7 +181,9 @@ def _model_info(shown: Json) -> Json:
 def _context_length(shown: Json) -> int | None:
     info = _model_info(shown)
     length = info.get(f"{info.get('general.architecture')}.context_length")
-    return length if type(length) is int and length > 0 else None
+    if type(length) is not int or length <= 0:
+        return None
+    return length
 
 
 def _parameters(shown: Json, version: Version | None) -> str:
@@ -162,10 +191,10 @@ def _parameters(shown: Json, version: Version | None) -> str:
     lines = str(shown.get("parameters") or "").split("\n")
     if version is None or version >= _GGUF_DEFAULTS_FROM:
         in_modelfile = {line.strip().partition(" ")[0] for line in lines}
-        for key, value in _model_info(shown).items():
-            option = _GGUF_DEFAULTS.get(key)
-            if option and option not in in_modelfile:
-                lines.append(f"{option} {value}")
+        info = _model_info(shown)
+        for key, field in sampling_keys("ollama").items():
+            if key in info and ollama.OPTIONS[field] not in in_modelfile:
+                lines.append(f"{ollama.OPTIONS[field]} {info[key]}")
     return "\n".join(lines)
 
 
@@ -176,39 +205,83 @@ def _cannot_refuse_long_prompts(version: Version | None) -> tuple[Notice, ...]:
         f"Ollama {version_text(version)} cuts a prompt that does not fit, and cannot be told not "
         f"to; upgrade it to {version_text(_TRUNCATE_FROM)} or later"
     )
-    return (Notice(kind="unsupported", field="context_shift", message=message),)
+    return (Notice(kind="unsupported", field="context_shift", message=message, code="tool_cannot"),)
 
 
 def _for_model(tool: Tool, shown: Json) -> Tool:
-    """What `/api/show` tells of a model's thinking."""
-    if not isinstance(able := shown.get("capabilities"), list):
+    """Return the tool with what `/api/show` tells of a model's thinking."""
+    capabilities = shown.get("capabilities")
+    if not isinstance(capabilities, list):
         return tool
-    if "thinking" not in able:
+    if "thinking" not in capabilities:
         return tool.unable_to_think("to Ollama, this model cannot think")
-    lacks, template, details = {}, str(shown.get("template")), shown.get("details")
+    tool = replace(tool, thinks=True)
+    details = shown.get("details")
     if isinstance(details, dict) and details.get("family") in ("gptoss", "gpt-oss"):
-        lacks["reasoning"] = "gpt-oss always thinks"
-        tool = tool._replace(efforts=tuple(level for level in tool.efforts if level != "max"))
-    elif ".Messages" in template and ".ThinkLevel" not in template:  # Else its own code renders.
-        lacks["reasoning_effort"] = "the model's template has no levels of effort"
-    return tool.lacking(lacks)._replace(thinks=True)
+        efforts = tuple(level for level in tool.efforts if level != "max")
+        return replace(tool, efforts=efforts).lacking({"reasoning": "gpt-oss always thinks"})
+    template = str(shown.get("template"))
+    if ".Messages" in template and ".ThinkLevel" not in template:  # Else its own code renders.
+        return tool.lacking({"reasoning_effort": "the model's template has no levels of effort"})
+    return tool
 
 
-def _settings(
-    parameters: str, fields: FieldTable, model_defaults: bool, tool: Tool
-) -> ServerSettings:
-    layer = upstream_layer(parameters, fields, tool)
-    settings = {
-        field: Setting(value, origin._replace(source="Ollama") if origin.implied else origin)
-        for field, (value, origin) in layer.settings.items()
-        if model_defaults or field == "n_ctx"
+# A model's names.
+
+
+def plain_name(name: str) -> str:
+    """Leave out all that Ollama does not go by: the case, a digest and each default part."""
+    name = name.strip().lower()
+    start, _, source = name.rpartition(":")
+    if start and source.strip() == "local":
+        name = start
+    name = name.partition("@")[0]
+    for prefix in _DEFAULT_NAME_PREFIXES:
+        name = name.removeprefix(prefix)
+    return untagged(name)
+
+
+def _names_of(asked: str, tags: Json) -> tuple[str, ...]:
+    """Return a name's plain spelling, and each copy of its model. Without a list, none is known."""
+    if not isinstance(tags.get("models"), list):
+        return ()
+    digests = {
+        plain_name(str(entry.get("name"))): entry.get("digest")
+        for entry in tags["models"]
+        if isinstance(entry, dict)
     }
-    hidden = {"n_keep", "n_ctx"} - settings.keys()
-    if "repeat_last_n" in settings and settings["repeat_last_n"].value == -1:
-        hidden.add("repeat_last_n")  # Some releases read it as off, and some as the whole context.
-    return ServerSettings(
-        tool=tool,
-        model=ModelInfo(layer._replace(settings=settings)),
-        hidden=frozenset(hidden),
-        applies_its_own=model_defaults,
-    )
+    name = plain_name(asked)
+    copies = [other for other, digest in digests.items() if digest and digest == digests.get(name)]
+    return tuple(dict.fromkeys([name, *copies]))
+
+
+# Embeddings.
+
+
+def _embed_request(body: Json, runtime: Mapping[str, Any]) -> Json:
+    """Return the body for `/api/embed`, with the options that a generation would load by."""
+    if body.get("encoding_format") not in (None, "", "float", "base64"):
+        raise wrong("encoding_format", "float or base64", body["encoding_format"])
+    if body.get("input") in (None, []):
+        raise wrong("input", "a text or a list of texts", body.get("input"))
+    request = {key: body[key] for key in _EMBED_KEYS if body.get(key) is not None}
+    if request["input"] == "":  # Ollama would read it as a request only to load the model.
+        request["input"] = [""]
+    request.setdefault("truncate", runtime.get("context_shift", False))
+    loading = {field: value for field, value in runtime.items() if field in TOOL.keys}
+    return request | ollama.CHAT.spell(loading)
+
+
+def _openai_embeddings(reply: Json, encoding: str | None) -> Json:
+    data = []
+    try:
+        for index, vector in enumerate(reply["embeddings"]):
+            if encoding == "base64":
+                vector = base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+            data.append({"object": "embedding", "index": index, "embedding": vector})
+    except (KeyError, TypeError, struct.error):
+        message = "the upstream's reply holds no embeddings"
+        raise HTTPError(502, message, code="upstream_misshapen") from None
+    tokens = reply.get("prompt_eval_count", 0)
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    return {"object": "list", "model": reply.get("model"), "data": data, "usage": usage}

@@ -1,37 +1,7 @@
 """The fields that Ollama has, and its key for each."""
 
-from llmprofiles.settings.scalars import words
-from llmprofiles.tools.common.tool import Tool, order, same
-
-OPTIONS = {
-    **same("temperature top_k top_p min_p typical_p repeat_penalty repeat_last_n"),
-    **same("presence_penalty frequency_penalty seed stop"),
-    "n_predict": "num_predict",
-    "n_keep": "num_keep",
-    "n_ctx": "num_ctx",
-}
-"""This maps fields to a request's `options`, which are also a Modelfile's parameters."""
-
-MACHINE_OPTIONS = {"n_batch": "num_batch", "n_threads": "num_thread", "n_gpu_layers": "num_gpu"}
-"""These options fit a model to one machine. They are exported, but never imported."""
-
-LOADING_OPTIONS = {
-    OPTIONS["n_ctx"],
-    *MACHINE_OPTIONS.values(),
-    *words("main_gpu numa low_vram f16_kv use_mmap use_mlock draft_num_predict"),
-}
-"""These options take effect when Ollama loads a model."""
-
-FIELD_OF_OPTION = {OPTIONS["n_keep"]: "n_keep", "penalize_newline": "penalize_nl"}
-"""This maps the options whose names are no alias of a field to their fields."""
-
-BESIDE_OPTIONS = {
-    "json_schema": "format",
-    "n_probs": "top_logprobs",
-    "reasoning": "think",
-    "reasoning_effort": "think",
-}
-"""This maps fields to keys at the top of a request. A Modelfile cannot hold them."""
+from llmprofiles.protocols.ollama import BESIDE_OPTIONS, MACHINE_OPTIONS, OPTIONS
+from llmprofiles.tools.common.tool import Tool, order
 
 TOOL = Tool(
     title="Ollama",

@@ -2,9 +2,9 @@
 
 import pytest
 
+from llmprofiles.protocols.ollama import OPTIONS
 from llmprofiles.tools.llama_cpp.gguf import sampling_keys
 from llmprofiles.tools.llama_cpp.tool import TOOL
-from llmprofiles.tools.ollama.tool import OPTIONS
 
 
 @pytest.mark.parametrize(("reader", "fields"), [("llama.cpp", TOOL.keys), ("ollama", OPTIONS)])

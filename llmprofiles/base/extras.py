@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.base.errors import missing_extra as missing_extra  # SHIM

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.base.errors import listed as listed  # SHIM

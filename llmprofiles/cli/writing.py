@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.cli.commands import is_stdout as is_stdout  # SHIM

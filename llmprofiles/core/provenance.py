@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.core.resolution import Provenance as Provenance  # SHIM

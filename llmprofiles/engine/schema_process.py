@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.engine.constraints.process import SchemaProcess as SchemaProcess  # SHIM

@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.parsing.yaml_file import salvage as salvage  # SHIM

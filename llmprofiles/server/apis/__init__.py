@@ -1,1 +1,0 @@
-"""One file for each wire API that clients speak. `registry` lists them."""

@@ -1,1 +1,0 @@
-"""Where a request goes: the embedded engine, an upstream server, or a host's app."""

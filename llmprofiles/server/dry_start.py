@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.server.check import dry_router as dry_router  # SHIM

@@ -1,0 +1,316 @@
+"""The back end that sends each request on to another server."""
+
+import asyncio
+import logging
+import re
+from collections.abc import Hashable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from typing import Any
+
+from llmprofiles.base.errors import ConfigError, Notice, printable, quote
+from llmprofiles.core.blocks import Blocks
+from llmprofiles.core.layer import Stack
+from llmprofiles.parsing.request import resolve_request
+from llmprofiles.protocols.api import HTTPError, ParsedRequest, choice_count, dumps
+from llmprofiles.protocols.messages import Conversation, Event, Json, Relayed
+from llmprofiles.protocols.openai import EMBEDDINGS
+from llmprofiles.server.backend import Backend, Events, GenerationRequest, Route
+from llmprofiles.server.config import ServedProfile, UpstreamConfig
+from llmprofiles.server.errors import public_text
+from llmprofiles.settings.fields import FieldTable
+from llmprofiles.settings.thinking import TEMPLATE_KEY
+from llmprofiles.tools.common.server import ServerSettings
+from llmprofiles.tools.registry import UPSTREAMS
+from llmprofiles.upstream.connection import UpstreamConnection
+from llmprofiles.upstream.planner import OPERATORS_LAYERS, Planner, UpstreamRequest, on_top_of
+from llmprofiles.upstream.replies import BYTES_PER_TOKEN, ReplyProgress
+from llmprofiles.upstream.request_keys import UnknownKeys
+from llmprofiles.upstream.server_info import ChosenModel, ServerInfo
+
+log = logging.getLogger("llmprofiles.server")
+
+_LONGEST_MODEL_NAME = 1024
+_MOST_IN_FLIGHT = 1024
+_PATIENCE_SECONDS = 3
+_PROBE_SECONDS = 2
+_SERVICE_PROBE_SECONDS = 30
+"""A service behind TLS is likely someone else's, and need not be asked as often."""
+_TELLING_LETTERS = 16
+"""An error that shares so many letters in a row with a text is taken to quote it."""
+_PROMPT_KEYS = ("model", "messages", "tools", TEMPLATE_KEY)
+_PROMPT_HIDDEN = "the upstream's error quotes the system prompt, so it is only in the server's log"
+
+
+class UpstreamBackend(Backend):
+    def __init__(self, config: UpstreamConfig, fields: FieldTable) -> None:
+        """It contacts nobody yet."""
+        kind = UPSTREAMS[config.kind]
+        self.name = kind.name
+        self.forms = kind.apis.keys()
+        self.relayed_routes = kind.relayed_routes
+        self.can_truncate = kind.other_keys.reads("truncate")
+        self._kind = kind
+        self._config = config
+        most_requests = _MOST_IN_FLIGHT if config.max_queue is None else max(config.max_queue, 1)
+        self._connection = UpstreamConnection(
+            kind, config.url, config.key, timeout=config.timeout, most_requests=most_requests
+        )
+        self._info = ServerInfo(
+            kind, self._connection.look_up, fields, model_defaults=config.model_defaults
+        )
+        self._unknown_keys = UnknownKeys(
+            left_out="always" if config.only_known_keys else "under a limit",
+            passed=config.pass_keys,
+            how_to_pass="--pass-key lets it through",
+        )
+        self._watching: asyncio.Task[None] | None = None
+        self._is_silent = False
+        self._has_advised_on_stops = False
+
+    # Its profiles.
+
+    def check(self, stack: Stack) -> None:
+        self._planner(stack, self._info.assumed).check()
+
+    @property
+    def check_basis(self) -> Hashable:
+        return self.name, self._config.only_known_keys, self._config.model_defaults
+
+    def planner(self, stack: Stack, theirs: ServerSettings) -> Planner:
+        try:
+            return self._planner(stack, theirs)
+        except ConfigError as error:
+            message = f"the upstream's settings do not fit the limits: {public_text(error)}"
+            raise HTTPError(502, message, code="upstream_breaks_limit") from None
+
+    def _planner(self, stack: Stack, theirs: ServerSettings) -> Planner:
+        return Planner(on_top_of(theirs, stack), self._kind, theirs, self._unknown_keys)
+
+    # A request.
+
+    async def choose_model(self, request: ParsedRequest, route: Route) -> ChosenModel:
+        profile = route.profile
+        asked = route.model
+        if request.form not in self.forms:
+            message = f"{self._kind.tool.title} has no such route; use /v1/completions"
+            raise HTTPError(404, message, code="no_such_route")
+        if asked and len(asked) > _LONGEST_MODEL_NAME:
+            message = f"model {quote(asked)} is longer than {_LONGEST_MODEL_NAME:,} characters"
+            raise HTTPError(400, message, code="too_large", param="model")
+        name = profile.named_model or asked
+        needs_a_name = not name and profile.goes_by_model
+        model = await self._info.choose_model(name, needs_a_name=needs_a_name)
+        if model.may_have_other_names and profile.limits_by_model():
+            message = "the upstream does not list its models, and limits go by a model's names"
+            raise HTTPError(502, message, code="unknown_model_names")
+        if asked and asked != name and asked != profile.shown_model:
+            return replace(model, notices=(_gives_way(asked, profile),))
+        return model
+
+    def shown_model(self, model: ChosenModel, profile: ServedProfile) -> str:
+        return profile.shown_model or model.file_name or model.name or profile.name or ""
+
+    def generate(self, request: GenerationRequest) -> Events:
+        events = self._generate(request)
+        assert isinstance(request.settings, UpstreamRequest)
+        if request.settings.system_prompt:
+            return _hiding(request.settings.system_prompt, events)
+        return events
+
+    async def _generate(self, request: GenerationRequest) -> Events:
+        parsed = request.parsed
+        self._kind.check_model(request.model.name)
+        self._advise_on_stops(request)
+        api = self._kind.apis[parsed.form]
+        body = self._body(request)
+        if api is parsed.api:
+            body = self._kind.ask_for_usage(parsed, body, is_logged=self._config.counts_streams)
+        else:
+            _check_one_reply(parsed)
+        progress = ReplyProgress(self._kind, parsed)
+        events = self._connection.generate(parsed, api, body, progress, request.route.public_name)
+        try:
+            async for event in events:
+                yield event
+        finally:
+            await events.aclose()
+            request.usage, notices = progress.usage()
+            request.late_notices += notices
+
+    def _body(self, request: GenerationRequest) -> Json:
+        assert isinstance(request.settings, UpstreamRequest)
+        api = self._kind.apis[request.parsed.form]
+        return request.settings.body(request.parsed, api, request.model.name)
+
+    def _advise_on_stops(self, request: GenerationRequest) -> None:
+        advice = self._kind.advice_on_stops
+        assert isinstance(request.settings, UpstreamRequest)
+        if advice and request.settings.replaces_their_stops and not self._has_advised_on_stops:
+            self._has_advised_on_stops = True
+            log.warning("notice: %s: %s", self._config.name, advice)
+
+    async def count_tokens(self, request: GenerationRequest) -> tuple[int, list[Notice]]:
+        conversation = request.parsed.prompt
+        assert isinstance(conversation, Conversation)
+        notices = []
+        for message in conversation.messages:
+            if not message.is_plain_text:
+                message.parts = [message.text]
+                notices = [_inexact_count("the count leaves out the images")]
+        body = self._body(request)
+        chat = {key: body[key] for key in _PROMPT_KEYS if key in body}
+        try:
+            tokens = await self._kind.read_tokens(self._connection.look_up, chat)
+        except HTTPError as error:
+            raise _without(request.settings.resolution.runtime.system_prompt, error) from None
+        if tokens is not None:
+            return len(tokens), notices
+        reason = f"the count is an estimate, as {self._kind.tool.title} counts no chat's tokens"
+        return len(dumps(chat)) // BYTES_PER_TOKEN, [*notices, _inexact_count(reason)]
+
+    async def relay(self, path: str, body: Json, route: Route) -> Json:
+        if path != EMBEDDINGS:
+            return await self._connection.post(path, body)
+        return await self._kind.embed(self._connection.post, body, await self._runtime(route))
+
+    async def _runtime(self, route: Route) -> dict[str, Any]:
+        """Return the runtime fields that the operator has set for the route's model."""
+        stack = route.profile.stack.without(["model"])
+        if route.model and route.profile.goes_by_model:
+            model = await self._info.choose_model(route.model)
+            stack = stack._replace(model=model.settings.model)
+        resolution = resolve_request(Blocks(stack), {"model": route.model})
+        return {
+            field: resolution.value(field)
+            for field in resolution.fields.runtime
+            if resolution.origin(field).layer in OPERATORS_LAYERS
+        }
+
+    async def model_card(self, request: GenerationRequest) -> Json:
+        return await self._kind.read_card(self._connection.look_up, request.model.name)
+
+    # Its state.
+
+    @property
+    def in_flight(self) -> int:
+        return self._connection.in_flight
+
+    @property
+    def is_up(self) -> bool:
+        failure = self._info.models.failure
+        if self._config.is_watched and failure and failure.status >= 500:
+            return False
+        return self._connection.is_reachable and not self._is_silent
+
+    @property
+    def last_listed(self) -> list[str]:
+        return self._info.models.value or []
+
+    async def ask_again(self) -> None:
+        await self._info.models.renew()
+
+    async def list_models(self, profile: ServedProfile) -> list[str]:
+        if profile.shown_model:
+            return [profile.shown_model]
+        models = self._info.models
+        with suppress(TimeoutError):
+            await asyncio.wait_for(models.renew(), _PATIENCE_SECONDS)
+        if models.value is None and models.failure:
+            raise models.failure.with_traceback(None)
+        return await models.get()
+
+    async def would_load(self, route: Route) -> bool:
+        if not (route.profile.named_model or route.public_name):
+            return False
+        return await self._info.loads_when_asked()
+
+    def start(self) -> None:
+        if self._config.is_watched:
+            self._watching = asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        self._info.close()
+        await self._connection.client.close()
+
+    async def _watch(self) -> None:
+        while True:
+            try:
+                await asyncio.wait_for(self.ask_again(), _PATIENCE_SECONDS)
+                self._is_silent = False
+            except TimeoutError:
+                self._is_silent = True
+            is_service = self.is_up and self._config.url.scheme == "https"
+            await asyncio.sleep(_SERVICE_PROBE_SECONDS if is_service else _PROBE_SECONDS)
+
+
+def _gives_way(asked: str, profile: ServedProfile) -> Notice:
+    setting = profile.model_setting
+    assert setting is not None
+    named = f"{quote(profile.shown_model)} ({setting.origin.short})"
+    return Notice(
+        kind="adjusted",
+        field="model",
+        message=f"model {quote(asked)} gives way to {named}",
+        origin=setting.origin,
+        code="overruled",
+    )
+
+
+def _check_one_reply(request: ParsedRequest) -> None:
+    key, count = choice_count(request.settings)
+    if count > 1:
+        message = f"{key}: this route gives one reply to a request"
+        raise HTTPError(400, message, code="one_reply_only", param=key)
+
+
+def _inexact_count(message: str) -> Notice:
+    return Notice(kind="info", field="input_tokens", message=message, code="count_inexact")
+
+
+# An upstream's error may quote the messages, and with them the operator's system prompt.
+
+
+async def _hiding(system_prompt: str, events: Events) -> Events:
+    try:
+        async with aclosing(events):
+            async for event in events:
+                _check_error_in(event, system_prompt)
+                yield event
+    except HTTPError as error:
+        raise _without(system_prompt, error) from None
+
+
+def _check_error_in(event: Event, system_prompt: str) -> None:
+    """Raise a relayed error that quotes the system prompt, so that it is reworded."""
+    if isinstance(event, Relayed) and isinstance(event.document, dict):
+        error = event.document.get("error")
+        if error and _quotes(str(error), system_prompt):
+            raise HTTPError(502, str(error), code="upstream_failed")
+
+
+def _without(system_prompt: str | None, error: HTTPError) -> HTTPError:
+    if system_prompt and _quotes(error.message, system_prompt):
+        log.warning("%s", printable(error.message))
+        error.message = _PROMPT_HIDDEN
+    return error
+
+
+def _quotes(error: str, text: str) -> bool:
+    """Tell whether an error quotes some of `text`, in whichever way it escapes that."""
+    error = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), error)
+    error = re.sub(r"\\+[nrt]", " ", error)
+    said = _letters(error)
+    secret = _letters(text)
+    if len(secret) < _TELLING_LETTERS:  # So few may be a part of any sentence, unless in quotes.
+        return any(
+            _letters(quoted) == secret for quoted in re.split("[\"']", error)[1:-1] if quoted
+        )
+    starts = range(len(said) - _TELLING_LETTERS + 1)
+    return any(said[start : start + _TELLING_LETTERS] in secret for start in starts)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))

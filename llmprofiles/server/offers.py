@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.server.router import Offer as Offer  # SHIM

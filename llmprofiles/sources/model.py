@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from llmprofiles.sources.stack import read_model as read_model  # SHIM

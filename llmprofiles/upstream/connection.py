@@ -1,0 +1,249 @@
+"""The gateway's side of one upstream: what is sent to it, and what its failures become."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import AsyncGenerator, Mapping
+
+import aiohttp
+
+from llmprofiles.base.errors import printable, without_folders
+from llmprofiles.base.url import URL
+from llmprofiles.protocols.api import (
+    EVENT_STREAM,
+    HTTPError,
+    ParsedRequest,
+    WireApi,
+    busy,
+    dumps,
+    loads,
+)
+from llmprofiles.protocols.messages import Event, Json, Start
+from llmprofiles.tools.common.server import UpstreamKind
+from llmprofiles.upstream.client import Client, RequestFailed
+from llmprofiles.upstream.replies import (
+    Relay,
+    ReplyProgress,
+    Translator,
+    broke_off,
+    mask_reply,
+    read_document,
+    stream_items,
+)
+
+log = logging.getLogger("llmprofiles.server")
+
+MAX_REPLY_BYTES = 256 << 20
+PASSED_HEADERS = (
+    "retry-after",
+    "retry-after-ms",
+    "x-should-retry",
+    "x-request-id",
+    *(
+        f"x-ratelimit-{figure}{unit}"
+        for figure in ("limit", "remaining", "reset")
+        for unit in ("", "-requests", "-tokens")
+    ),
+)
+"""An upstream's headers that start like one of these reach the client."""
+
+_LOOK_UP_SECONDS = 10
+_QUIET_SECONDS = 60
+_MOST_HEADERS = 16
+_PLAIN_HEADER = re.compile(r"[ -~]{1,128}")
+_WORTH_A_WAIT = (408, 409, 429, 503, 504)
+_PROMPT_TOO_LONG = "the prompt is too long for the model's context: shorten it, or raise n_ctx"
+
+
+class UpstreamConnection:
+    """It sends none of a client's headers on, so a client's key cannot reach the upstream."""
+
+    def __init__(
+        self, kind: UpstreamKind, url: URL, key: str | None, *, timeout: float, most_requests: int
+    ) -> None:
+        """It contacts nobody yet."""
+        self.kind = kind
+        self.client = Client(kind.root(url), key, timeout=timeout)
+        self.in_flight = 0
+        self.is_reachable = True
+        self._most_requests = most_requests
+        self._last_logged = ("", 0.0)
+
+    async def look_up(
+        self, route: str, body: Json | None = None, *, may_load: bool = False
+    ) -> Json:
+        """Return a JSON object that the upstream gives without generating."""
+        seconds = self.client.timeout
+        if not may_load:
+            seconds = min(seconds, _LOOK_UP_SECONDS)
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._send(route, None if body is None else dumps(body))
+                return read_document(await self.client.read(response, MAX_REPLY_BYTES))
+        except TimeoutError:
+            failure = RequestFailed(f"it did not answer within {seconds:g} seconds", code="timeout")
+            raise self._error_for(failure) from None
+        except RequestFailed as failure:
+            raise self._error_for(failure) from None
+
+    async def post(self, route: str, body: Json | None = None, *, may_load: bool = True) -> Json:
+        """Return the answer to a client's request that generates no text, such as to embed."""
+        self._take_a_place()
+        try:
+            reply = await self.look_up(route, body, may_load=may_load)
+        finally:
+            self.in_flight -= 1
+        mask_reply(reply, self.client.secrets)
+        return reply
+
+    async def generate(
+        self,
+        request: ParsedRequest,
+        api: WireApi,
+        body: Json,
+        progress: ReplyProgress,
+        shown_model: str | None = None,
+    ) -> AsyncGenerator[Event, None]:
+        """Send `body` by `api`, and yield the reply's events. Closing them ends the generation.
+
+        If that is the client's own API, the reply is relayed, under the name `shown_model`.
+        """
+        data = dumps(body)
+        is_streamed = body.get("stream") is True
+        headers = self.kind.stream_headers if is_streamed else None
+        response = None
+        self._take_a_place()
+        try:
+            response = await self._send(api.path, data, headers)
+            start = Start(headers=self._passed_headers(response))
+            reader: Relay | Translator = Translator(api, progress)
+            if api is request.api:
+                reader = Relay(request, self.kind, progress, self.client.secrets, shown_model)
+            if is_streamed:
+                _check_is_a_stream(response, api)
+                progress.request_bytes = len(data)
+                items = stream_items(self.client.parts(response))
+                if request.stream:
+                    yield start
+                    async for event in reader.stream(items):
+                        yield event
+                    return
+                assert isinstance(reader, Relay)
+                events = await reader.joined(items)
+            else:
+                events = reader.whole(await self.client.read(response, MAX_REPLY_BYTES))
+            # A whole reply is read before it starts, so that another upstream may still be tried.
+            yield start
+            for whole_event in events:
+                yield whole_event
+        except RequestFailed as failure:
+            raise self._error_for(failure) from None
+        except HTTPError as error:
+            error.message = self.client.secrets.mask(error.message)
+            raise
+        finally:
+            self.in_flight -= 1
+            if response is not None:
+                response.release()  # If some of it is unread, this closes its connection.
+
+    def _take_a_place(self) -> None:
+        if self.in_flight >= self._most_requests:
+            raise busy("too many requests are waiting for the upstream")
+        self.in_flight += 1
+
+    async def _send(
+        self, path: str, data: bytes | None, headers: Mapping[str, str] | None = None
+    ) -> aiohttp.ClientResponse:
+        """Return a response with the status 200, which the caller reads or releases."""
+        response = await self.client.send(self.kind.route(self.client.url, path), data, headers)
+        self.is_reachable = True
+        if response.status != 200:
+            content = await self.client.read(response, MAX_REPLY_BYTES)
+            raise self._error_in(response, content)
+        return response
+
+    def _passed_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
+        passed = []
+        for name, value in response.headers.items():
+            if name.lower().startswith(PASSED_HEADERS) and _PLAIN_HEADER.fullmatch(value):
+                passed.append((name.lower(), self.client.secrets.mask(value)))
+        return passed[:_MOST_HEADERS]
+
+    def _error_for(self, failure: RequestFailed) -> HTTPError:
+        """Log why a request got no answer, and return what a client may know of that."""
+        text = str(failure)
+        last_text, last_time = self._last_logged
+        if text != last_text or time.monotonic() > last_time + _QUIET_SECONDS:
+            self._last_logged = (text, time.monotonic())
+            log.warning("the upstream at %s failed: %s", self.client.url, text)
+        if failure.code == "timeout":
+            return HTTPError(504, "the upstream did not answer in time", code="upstream_timeout")
+        if failure.code == "unreachable":
+            self.is_reachable = False
+            return HTTPError(502, "the upstream cannot be reached", code="upstream_unreachable")
+        if failure.code == "too_large":
+            message = f"the upstream's reply is larger than {MAX_REPLY_BYTES >> 20} MiB"
+            return HTTPError(502, message, code="upstream_misshapen")
+        return broke_off()
+
+    def _error_in(self, response: aiohttp.ClientResponse, content: bytes) -> HTTPError:
+        """Return an upstream's error as ours, with what tells a client when to try again."""
+        if response.status == 401:  # Its own words may quote a part of the key.
+            message = "the upstream refused this gateway's key; check --upstream-key"
+            return HTTPError(502, message, code="upstream_key_refused")
+        unmasked = _explanation(content)
+        details = self.client.secrets.mask(unmasked)
+        words = str(details.get("message", details))[:1000]
+        message = f"the upstream answered {response.status}: {words}"
+        if any(sign in str(unmasked) for sign in self.kind.signs_of_a_full_context):
+            message = f"{_PROMPT_TOO_LONG}; {message}"
+            return HTTPError(
+                400, message, code="prompt_too_long", openai_code="context_length_exceeded"
+            )
+        status = response.status
+        openai_type = _word(details.get("type"))
+        if status == 500 and any(sign in str(unmasked) for sign in self.kind.signs_of_bad_input):
+            status = 400
+            openai_type = None
+        elif not 400 <= status < 500 and status != 503:
+            log.warning("%s", printable(message))
+            message = without_folders(message)
+            status = 504 if status == 504 else 502
+        return HTTPError(
+            status,
+            message,
+            code="upstream_refused" if status < 500 else "upstream_failed",
+            param=_word(details.get("param")),
+            headers=_retry_headers(status, dict(self._passed_headers(response))),
+            openai_type=openai_type,
+            openai_code=_word(details.get("code")),
+        )
+
+
+def _check_is_a_stream(response: aiohttp.ClientResponse, api: WireApi) -> None:
+    media_type = response.headers.get("Content-Type", "").lower()
+    if api.stream_type.startswith(EVENT_STREAM) and not media_type.startswith(EVENT_STREAM):
+        message = "the upstream's reply is not a stream; is --upstream-kind right?"
+        raise HTTPError(502, message, code="upstream_misshapen")
+
+
+def _retry_headers(status: int, headers: dict[str, str]) -> dict[str, str]:
+    if status not in _WORTH_A_WAIT:
+        return {name: value for name, value in headers.items() if "retry-after" not in name}
+    if status in (429, 503) and "retry-after-ms" not in headers:
+        return {"retry-after": "1"} | headers
+    return headers
+
+
+def _word(value: object) -> str | None:
+    return value[:200] if isinstance(value, str) else None
+
+
+def _explanation(content: bytes) -> Json:
+    """Return what an error's body says, from whichever shape it has."""
+    document = loads(content)
+    if not isinstance(document, dict):
+        return {"message": content.decode(errors="replace").strip() or "no reason given"}
+    error = document.get("error") or document.get("detail") or document
+    return error if isinstance(error, dict) else {"message": error}

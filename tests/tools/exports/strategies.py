@@ -1,3 +1,0 @@
-"""SHIM"""
-
-from tests.tools.strategies import settings as settings  # SHIM

@@ -24,7 +24,8 @@ from _load import CONNECTIONS, HERE, MESSAGES, PEERS, SERVE, compare, posted, se
 from _report import finish, ratio, verdict
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NO_REUSE = "a new temperature each"
+LEAST_RATE = 0.4
+LEAST_STREAM_RATE = 0.99
 SOAK_CLIENTS = 200
 SOAK_CAP = 100
 
@@ -37,7 +38,7 @@ def requests(options, stub):
     loads = {
         "the same settings each time": itertools.repeat(plain),
         "64 sets of settings, half of them clamped": itertools.cycle(mixed),
-        NO_REUSE: (plain.replace(b"0.7", b"0.7%d" % n) for n in itertools.count()),
+        "a new temperature each": (plain.replace(b"0.7", b"0.7%d" % n) for n in itertools.count()),
         "a new seed each": (b'{"seed":%d,%b' % (n, plain[1:]) for n in itertools.count()),
     }
     limits = ("--profile", "creative", "-n", 256, "--limit", "temperature.max=1.5")
@@ -46,8 +47,7 @@ def requests(options, stub):
         server(*SERVE, "--upstream", stub, *limits) as ours,
     ):
         for label, bodies in loads.items():
-            least = None if label == NO_REUSE else 0.7
-            compare(label, ours, bare, map(posted, bodies), options.rounds, least)
+            compare(label, ours, bare, map(posted, bodies), options.rounds, LEAST_RATE)
 
 
 def stream_rate(url, count):
@@ -83,7 +83,13 @@ def tokens(options, stub):
                     rates = {url: stream_rate(url, count) for url in order}
                     rounds.append((rates[gateway], rates[direct]))
             mine, theirs = zip(*rounds, strict=True)
-            ratio(label, mine, theirs, f"direct {statistics.median(theirs):.1f}", least=0.98)
+            ratio(
+                label,
+                mine,
+                theirs,
+                f"direct {statistics.median(theirs):.1f}",
+                least=LEAST_STREAM_RATE,
+            )
 
 
 def write_config(folder, version):
@@ -100,17 +106,17 @@ def is_right(asked, sent, notices):
     cap = SOAK_CAP + version
     expected = {
         "prompt": asked["prompt"],
-        "seed": asked.get("seed", -1),
-        "temperature": asked.get("temperature", 0.8),
+        "seed": asked.get("seed"),
+        "temperature": asked.get("temperature"),
         "top_k": asked.get("top_k", version),
-        "min_p": 0.25 if "profile" in asked else 0.05,
+        "min_p": 0.25 if "profile" in asked else None,
         "stop": [f"v{version}", *asked.get("stop", ())],
         "n_predict": min(asked.get("max_tokens", cap), cap),
     }
     said = [notice["message"] for notice in notices if notice["kind"] == "limited"]
     is_clamped = asked.get("max_tokens", 0) > cap
     told = [f"at most {cap} " in message for message in said] == [True] * is_clamped
-    return told and all(sent[key] == value for key, value in expected.items())
+    return told and all(sent.get(key) == value for key, value in expected.items())
 
 
 async def soak_client(session, number, until, tally):

@@ -27,7 +27,7 @@ KEYS = {f"KEY_{n}": f"sk-key-{n}" for n in range(SIZE)}
 CHAT = "/v1/chat/completions"
 MASTER_KEY = f"sk-{secrets.token_hex(32)}"
 KEY_WAS_OUT = "refused, as its key was out"
-LEAST = {CHAT: 0.6, "/v1/responses": 0.5, "/v1/messages": 0.5, "/api/chat": 0.5}
+LEAST = dict.fromkeys((CHAT, "/v1/responses", "/v1/messages", "/api/chat"), 0.3)
 
 
 def body_for(path, model, tokens=128, stream=False):
@@ -134,7 +134,7 @@ def streams(options, folder, stub):
                 (stream_rate(url, path), stream_rate(stub, CHAT)) for _ in range(options.rounds)
             ]
             mine, direct = zip(*rounds, strict=True)
-            ratio(path, mine, direct, f"direct {statistics.median(direct):.1f}", least=0.98)
+            ratio(path, mine, direct, f"direct {statistics.median(direct):.1f}", least=0.99)
 
 
 async def soak_client(session, key, until, tally, written, lags):

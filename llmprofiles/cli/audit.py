@@ -181,7 +181,7 @@ def _check_requirements(report: AuditReport, required: list[str], apis: tuple[st
     unmet = report.unmet(required)
     failures = []
     for requirement in unmet:
-        path = APIS[requirement.route].path
+        path = APIS[requirement.route].wire.path
         result = requirement.result
         failures.append(
             f"{requirement.name} is required, but is {result.verdict} on {path}: {result.evidence}"

@@ -33,6 +33,9 @@ Form = Literal["chat", "text", "native"]
 EVENT_STREAM = "text/event-stream"
 TOOL_KEYS = ("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call")
 
+NO_PARAMETERS = {"type": "object"}
+"""This stands for the parameters of a tool that declares none."""
+
 NO_STATE = "this server keeps nothing between requests; send the whole conversation each time"
 NO_FILES = "this server stores and reads no files; send text, or an image by its data or URL"
 NOT_HOSTED = "this server runs no tools itself; declare a function, and run it in the client"
@@ -455,7 +458,7 @@ def read_function(tool: Json, schema_key: str, place: str) -> FunctionTool:
     return FunctionTool(
         name=required(tool, "name", str, place),
         description=optional(tool, "description", str, place),
-        parameters=optional(tool, schema_key, dict, place) or {"type": "object"},
+        parameters=optional(tool, schema_key, dict, place) or NO_PARAMETERS,
         strict=optional(tool, "strict", bool, place),
     )
 

@@ -9,6 +9,7 @@ from llmprofiles.base.errors import Notice
 from llmprofiles.parsing.request import check_shape, request_reader
 from llmprofiles.protocols import openai
 from llmprofiles.protocols.api import (
+    NO_PARAMETERS,
     NO_STATE,
     NO_SUCH_FEATURE,
     HTTPError,
@@ -32,6 +33,7 @@ from llmprofiles.protocols.messages import (
     Conversation,
     Delta,
     End,
+    FunctionTool,
     Image,
     Json,
     Message,
@@ -221,6 +223,16 @@ def _write_image(part: Part) -> str:
         return part.base64
     shown = part.url if isinstance(part, Image) else getattr(part, "type", part)
     raise unsupported("messages", shown, "Ollama takes text, and images as base64 data: URLs")
+
+
+def _write_tool(tool: FunctionTool) -> Json:
+    """Ollama needs nothing in place of a missing part, and its templates would print it."""
+    written = openai.write_tool(tool)
+    if not tool.description:
+        del written["function"]["description"]
+    if tool.parameters is NO_PARAMETERS:
+        del written["function"]["parameters"]
+    return written
 
 
 def _write_call(call: ToolCall) -> Json:
@@ -452,7 +464,7 @@ class OllamaChat(OllamaApi):
         tool_names = {call.id: call.name for call in calls if call.id}
         content = {"messages": [_write_message(message, tool_names) for message in prompt.messages]}
         if prompt.tools and prompt.tool_choice != "none":
-            content["tools"] = [openai.write_tool(tool) for tool in prompt.tools]
+            content["tools"] = [_write_tool(tool) for tool in prompt.tools]
         return content
 
     def with_system_prompt(self, content: Json, system_prompt: str) -> Json:

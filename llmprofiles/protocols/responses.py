@@ -295,7 +295,7 @@ class _ResponseWriter(BlockWriter):
         response = self._finished_response(end)
         return self._event(response["status"], response=response, **notices_member(end.notices))
 
-    def _event(self, name: str, **members: Any) -> bytes:
+    def _event(self, name: str, /, **members: Any) -> bytes:
         self._sequence_number += 1
         head = {"type": f"response.{name}", "sequence_number": self._sequence_number}
         return named_event(head | members)

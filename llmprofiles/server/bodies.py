@@ -38,14 +38,17 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> Json:
     if message.get("more_body"):
         content = await _with_the_rest(content, receive, limit)
     if len(content) > MAX_VALUES:  # A value takes a byte at least.
-        await run_in_threadpool(_check_value_count, content, limit)
+        most = MAX_VALUES * max(limit, MAX_BODY_BYTES) // MAX_BODY_BYTES
+        if await run_in_threadpool(_has_more_values, content, most):
+            text = f"the body holds more than the limit of {most:,} keys and values"
+            raise HTTPError(413, f"{text}; send it in parts", code="too_large")
     try:
         body = pydantic_core.from_json(content.removeprefix(codecs.BOM_UTF8), cache_strings="keys")
     except ValueError as error:
         raise HTTPError(400, f"the body is not valid JSON: {error}", code="invalid_json") from None
     if not isinstance(body, dict):
-        message_text = f"the body must be a JSON object, not {quote(body)}"
-        raise HTTPError(400, message_text, code="invalid_json")
+        text = f"the body must be a JSON object, not {quote(body)}"
+        raise HTTPError(400, text, code="invalid_json")
     if len(body) > MAX_KEYS:  # It is refused before anything goes through them all.
         check_shape(body)
     return body
@@ -90,9 +93,8 @@ async def _with_the_rest(first_part: bytes, receive: Receive, limit: int) -> byt
         _sizes_on_disk.pop(upload, None)
 
 
-def _check_value_count(content: bytes, limit: int) -> None:
+def _has_more_values(content: bytes, most: int) -> bool:
     """Count the marks outside strings, since to parse first would take the time and memory."""
-    most = MAX_VALUES * max(limit, MAX_BODY_BYTES) // MAX_BODY_BYTES
     count = 0
     is_in_string = False
     open_escape = b""
@@ -103,8 +105,8 @@ def _check_value_count(content: bytes, limit: int) -> None:
         count += sum(map(len, pieces[is_in_string::2]))
         is_in_string ^= len(pieces) % 2 == 0
         if count > most:
-            message = f"the body holds more than the limit of {most:,} keys and values"
-            raise HTTPError(413, f"{message}; send it in parts", code="too_large")
+            return True
+    return False
 
 
 def _too_large(limit: int) -> HTTPError:

@@ -41,7 +41,7 @@ log = logging.getLogger("llmprofiles.server")
 OpenBackend = Callable[[ServerConfig, BackendConfig, Stack], Backend]
 """It gives the back end for a config. The stack says how an engine is to load its model."""
 
-_CACHE_SIZE = 2048
+_CACHE_SIZE = 4096
 _LONGEST_CACHED = 8192
 _QUICK_BYTES = 1024
 _SLOW_TO_CHECK = ("grammar", "json_schema", "json-schema", "response_format")

@@ -61,6 +61,7 @@ def test_the_founding_faults_are_cured(server, api):
     assert server.http.get("/props").content == props
 
 
+@pytest.mark.peer
 @every_api
 def test_a_default_schema_holds_on_ollama_which_has_no_grammars(tool_ollama, api):
     assert json.loads(api(tool_ollama.url, "seven", False).ask(grammar="").text) == [7]
@@ -126,6 +127,7 @@ def round_trip(talk, **forcing):
     assert called.read + 10 < read[0] == read[1] - 5
 
 
+@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", WITH_TOOLS)
 def test_a_tool_call_makes_the_round_trip_through_llama_server(tool_llama, api, stream):
@@ -137,6 +139,7 @@ def test_a_tool_call_makes_the_round_trip_through_llama_server(tool_llama, api, 
     round_trip(api(tool_llama.url, "any", stream), **forcing)
 
 
+@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", WITH_TOOLS)
 def test_a_tool_call_makes_the_round_trip_through_ollama(tool_ollama, api, stream):
@@ -152,6 +155,7 @@ def thinker(model, tmp_path_factory):
         yield found
 
 
+@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", TRANSLATED)
 def test_thinking_comes_apart_from_the_answer(thinker, api, stream):
@@ -175,6 +179,7 @@ def test_tokens_are_counted_as_a_generation_counts_them(server):
     assert counted == usage.input_tokens + usage.cache_read_input_tokens
 
 
+@pytest.mark.peer
 def test_a_count_that_is_an_estimate_says_so(ollama):
     reply = ollama.http.post("/v1/messages/count_tokens", json={"messages": HELLO})
     assert reply.json()["input_tokens"] > 0

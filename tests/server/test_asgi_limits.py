@@ -84,7 +84,11 @@ def test_a_prompt_with_a_limited_field_is_refused_on_any_other_route(body, key):
     for method, path in (("POST", "/generate"), ("POST", "/chat"), ("PUT", "/jobs/1")):
         reply = host.client.request(method, path, json=body)
         error = reply.json()["error"]
-        assert (reply.status_code, error["code"], error["param"]) == (400, "unlisted_route", key)
+        assert (reply.status_code, reply.headers["llmprof-error"], error["param"]) == (
+            400,
+            "unlisted_route",
+            key,
+        )
         assert f'paths={{"{path}": "chat"}}' in error["message"]
         assert f'paths={{"{path}": "pass"}}' in error["message"]
     assert host.bodies == []
@@ -194,7 +198,7 @@ def test_a_request_that_names_no_model_is_refused_while_limits_go_by_the_model(m
     body = {"model": model, "messages": HELLO, "max_tokens": 1000}
     for path in (CHAT, "/resolve"):
         reply = host.client.post(path, json=body)
-        assert (reply.status_code, reply.json()["error"]["code"]) == (400, "model_required")
+        assert (reply.status_code, reply.headers["llmprof-error"]) == (400, "model_required")
     for path in ("/api/chat", "/v1/messages", "/v1/responses"):
         assert host.client.post(path, json=body).status_code == 400
     assert host.bodies == []
@@ -214,7 +218,7 @@ def test_the_operators_model_stands_in_and_hides_no_other_models_limits():
     assert host.body["max_tokens"] == 8
     host = Host(profile=BY_MODEL, cli={"model": "large"})
     reply = host.client.post(CHAT, json=LONG | {"model": "smol"})
-    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "model_mismatch")
+    assert (reply.status_code, reply.headers["llmprof-error"]) == (400, "model_mismatch")
 
 
 def test_a_block_without_limits_needs_no_model():

@@ -9,7 +9,15 @@ import pytest
 
 from tests.conftest import ROOT
 from tests.engine.thinking_templates import OPENS, UNKNOWN_MARKS
-from tests.server.servers import HELLO, events, eventually, header_notices, kinds, serve
+from tests.server.servers import (
+    HELLO,
+    events,
+    eventually,
+    header_notices,
+    kinds,
+    serve,
+    serve_process,
+)
 
 LONG = {"prompt": "Once", "ignore_eos": True, "n_predict": 4000}
 IMAGE = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
@@ -187,7 +195,7 @@ def test_a_client_that_leaves_cancels_its_generation(uncapped, stream):
 
 
 def test_sigterm_lets_running_and_waiting_requests_finish(model):
-    with serve("-m", model, "-c", 256) as server, ThreadPoolExecutor() as pool:
+    with serve_process("-m", model, "-c", 256) as server, ThreadPoolExecutor() as pool:
         replies = [
             pool.submit(server.post, "/completion", LONG | {"n_predict": n}) for n in (60, 60)
         ]
@@ -198,7 +206,7 @@ def test_sigterm_lets_running_and_waiting_requests_finish(model):
 
 
 def test_sigterm_ends_a_request_that_outlasts_the_drain_timeout(model):
-    with serve("-m", model, "--drain-timeout", 0) as server, pending(server, LONG):
+    with serve_process("-m", model, "--drain-timeout", 0) as server, pending(server, LONG):
         server.process.send_signal(signal.SIGTERM)
         assert server.process.wait(20) == 0
         assert "Traceback" not in server.log.read_text()

@@ -7,7 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.conftest import free_port
-from tests.server.servers import HELLO, events, eventually, header_notices, kinds, serve
+from tests.server.servers import (
+    HELLO,
+    events,
+    eventually,
+    header_notices,
+    kinds,
+    serve,
+    serve_process,
+)
 from tests.server.stub import PASS_FAULTS, PROPS, stub_upstream
 
 CHAT = "/v1/chat/completions"
@@ -271,7 +279,7 @@ def test_a_gateway_needs_no_engine(stub, tmp_path):
     assert subprocess.run(
         [sys.executable, "-c", "import numpy"], env=env, stderr=subprocess.DEVNULL
     ).returncode
-    with serve("--upstream", stub.url, env=env) as gateway:
+    with serve_process("--upstream", stub.url, env=env) as gateway:
         assert gateway.say(grammar="root ::= [a]") == "hi"
         assert gateway.get("/openapi.json")["openapi"] == "3.1.0"
         assert gateway.http.get("/").status_code == 200

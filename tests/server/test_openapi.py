@@ -9,6 +9,8 @@ import pytest
 
 from tests.server.servers import HELLO, serve
 
+pytestmark = [pytest.mark.model, pytest.mark.peer]
+
 SCHEMATHESIS = Path(sys.executable).with_name("schemathesis")
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from tests.server.servers import CAP, HELLO, events, header_notices, kinds
 
+pytestmark = [pytest.mark.model, pytest.mark.peer]
+
 FULL = ["embedded", "llama"]
 ALL = [*FULL, "ollama"]
 ONCE = "Once upon a time there"

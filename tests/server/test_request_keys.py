@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from llmprofiles.protocols.openai import CHAT as CHAT_API
 from llmprofiles.tools.common.server import ANY_FIELD
 from llmprofiles.tools.registry import SERVERS
 from tests.conftest import llama_server, ollama_server
@@ -31,7 +32,7 @@ TEMPLATE \"\"\"{{{{- range .Messages }}}}<|im_start|>{{{{ .Role }}}}
 @pytest.mark.parametrize("kind", SERVERS)
 def test_each_key_has_one_class_and_voids_real_fields(kind):
     keys = SERVERS[kind].other_keys
-    listed = [*keys.content, *keys.harmless, *keys.voids]
+    listed = [*CHAT_API.content_keys, *keys.harmless, *keys.voids]
     assert len(listed) == len(set(listed))
     assert SPELLINGS.keys() & listed == {"model"}
     assert {field for fields in keys.voids.values() for field in fields} <= {*SAMPLING, *ANY_FIELD}
@@ -46,10 +47,11 @@ def test_every_key_of_the_official_client_is_known():
     theirs = {
         key for x in (chat, text) for key in x.CompletionCreateParamsStreaming.__annotations__
     }
-    ours = {*SPELLINGS, "n", "logprobs", "top_logprobs", "response_format"}
+    ours = {*SPELLINGS, *CHAT_API.content_keys, "n", "logprobs", "top_logprobs", "response_format"}
     assert [key for key in theirs - ours if not SERVERS["openai"].other_keys.reads(key)] == []
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize("lock", [("--lock", "grammar"), ()], ids=["locked", "only a default"])
 def test_a_forced_text_cannot_abort_llama_server(llama_url, lock):
     flags = ("--upstream-key", "upstream-secret", "--temp", 0, "--grammar", DIGITS, "-n", 8)
@@ -61,6 +63,7 @@ def test_a_forced_text_cannot_abort_llama_server(llama_url, lock):
             assert len(reply["notices"]) == len(FORCED)
 
 
+@pytest.mark.peer
 def test_a_forced_text_is_kept_out_under_any_limit_and_passes_under_none(llama_url):
     body = FORCED | {"prompt": "x", "reasoning_budget_start_tag": "X", "generation_prompt": "X"}
     flags = ("--upstream", llama_url, "--upstream-key", "upstream-secret", "--temp", 0)
@@ -112,6 +115,7 @@ def test_keep_alive_can_be_kept_from_ollama(stub):
     assert "keep_alive" not in stub.body
 
 
+@pytest.mark.peer
 def test_several_replies_cannot_leave_a_locked_seed(llama_url):
     flags = ("--upstream", llama_url, "--upstream-key", "upstream-secret", "--seed", 5)
     body = {"prompt": "x", "n": 2, "n_predict": 1}
@@ -127,6 +131,7 @@ def test_several_replies_cannot_leave_a_locked_seed(llama_url):
         }
 
 
+@pytest.mark.peer
 def test_a_model_that_thinks_cannot_escape_a_locked_schema(model, folder):
     (folder / "Modelfile").write_text(THINKER.format(model=model))
     thought = {"role": "assistant", "reasoning_content": "Hm.", "content": "Yes."}
@@ -148,6 +153,7 @@ def test_a_model_that_thinks_cannot_escape_a_locked_schema(model, folder):
                 assert kinds(reply["notices"]) == [notice]
 
 
+@pytest.mark.peer
 def test_each_model_of_a_router_has_its_own_settings(model, folder, monkeypatch):
     monkeypatch.setenv("LLAMA_CACHE", str(folder / "cache"))
     preset = f"[*]\nmodel = {model}\nc = 256\n[a]\ntemp = 0.2\ntop-k = 7\n[b]\ntemp = 0.4\n"

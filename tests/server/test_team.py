@@ -45,6 +45,7 @@ def team(write):
         yield start
 
 
+@pytest.mark.peer
 def test_the_example_serves_two_llama_servers_and_an_ollama(model, folder, write):
     write("Modelfile", MODELFILE.format(model=model))
     flags = ("-m", model, "-c", 256, "-np", 1)

@@ -48,6 +48,7 @@ def parts(reply):
     return message.get("reasoning_content", "").split(), message["content"].split()
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize(
     "off", [{"think": False}, {"reasoning_effort": "none"}, {"thinking_budget": 0}]
 )
@@ -56,6 +57,7 @@ def test_off_gives_no_thinking(thinker, off):
     assert (parts(reply), reply["notices"]) == (([], ["cat"] * 3), [])
 
 
+@pytest.mark.peer
 def test_a_budget_holds_against_a_request_for_more(thinker_url):
     with serve("--upstream", thinker_url, "--limit", "reasoning_budget.max=6", "-n", 16) as gateway:
         for more in ({}, {"reasoning_format": "none"}, {"chat_template_kwargs": {"think_more": 1}}):
@@ -65,12 +67,14 @@ def test_a_budget_holds_against_a_request_for_more(thinker_url):
             assert set(kinds(reply["notices"])) == {("limited", "reasoning_budget")}
 
 
+@pytest.mark.peer
 def test_a_schema_binds_the_answer(thinker):
     biases = {"logit_bias": {" cat": 50, "7": 25}}
     thought, answer = parts(thinker.chat(json_schema={"const": 7}, reasoning_budget=4, **biases))
     assert (set(thought), answer) == ({"cat"}, ["7"])
 
 
+@pytest.mark.peer
 def test_a_budget_beside_a_grammar_or_tools_leaves_the_server_up(thinker):
     body = {"grammar": 'root ::= "yes sir, " [0-9]{9}', "reasoning_budget": 1}
     reply = thinker.chat(**body)
@@ -82,6 +86,7 @@ def test_a_budget_beside_a_grammar_or_tools_leaves_the_server_up(thinker):
     assert thinker.say(think=False, max_tokens=1, **CATS).strip() == "cat"
 
 
+@pytest.mark.peer
 def test_a_cap_inside_the_thought_is_told(thinker):
     body = {"messages": HELLO, "max_tokens": 3} | CATS
     whole = thinker.http.post(CHAT, json=body)
@@ -90,6 +95,7 @@ def test_a_cap_inside_the_thought_is_told(thinker):
         assert kinds(notices) == [("info", "reasoning_budget")]
 
 
+@pytest.mark.peer
 def test_the_template_gets_earlier_thinking_and_other_variables(thinker):
     def size(turn, **body):
         turns = [*HELLO, {"role": "assistant", "content": "No."} | turn, *HELLO]
@@ -99,6 +105,7 @@ def test_the_template_gets_earlier_thinking_and_other_variables(thinker):
     assert size({}, chat_template_kwargs={"mark": " and more"}) > size({})
 
 
+@pytest.mark.peer
 def test_what_the_template_or_the_route_lacks_is_told(thinker, llama):
     body = {"think": "low", "max_tokens": 1}
     assert ("unsupported", "reasoning_effort") in kinds(thinker.chat(**body)["notices"])
@@ -108,6 +115,7 @@ def test_what_the_template_or_the_route_lacks_is_told(thinker, llama):
     assert kinds(text["notices"]) == [("no_effect", "reasoning")]
 
 
+@pytest.mark.peer
 def test_ollamas_switch_acts_and_a_budget_gets_its_notice(model, folder):
     (folder / "Modelfile").write_text(THINKER.format(model=model))
     # It has the tags, so Ollama splits them off, and it shows whether it was told to think.

@@ -72,6 +72,7 @@ def logged(path, count):
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
+@pytest.mark.peer
 def test_llama_server_runs_the_same_settings_and_text_through_the_gateway(gateway, llama_url):
     body = {"prompt": "Once upon a time", "seed": 7, "n_predict": 12}
     theirs = direct(llama_url, "/completion", body)
@@ -84,6 +85,7 @@ def test_llama_server_runs_the_same_settings_and_text_through_the_gateway(gatewa
     assert {"n_keep", "cache_prompt"} <= set(unknown)
 
 
+@pytest.mark.peer
 def test_ollama_gives_the_same_text_through_the_gateway(gateway, ollama_url):
     options = {"seed": 7, "num_predict": 12}
     body = {"model": "smol", "messages": HELLO, "stream": False, "options": options}
@@ -112,6 +114,7 @@ def test_a_limit_makes_the_gateway_send_the_value_that_it_shows(gateway, stub):
     assert stub.body == {"messages": HELLO, "temperature": 0.25}
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_prompt_that_does_not_fit_is_refused_in_each_clients_shape(gateway, ollama_url, stream):
     body = {"model": "smol", "stream": stream, "max_tokens": 1}
@@ -128,6 +131,7 @@ def test_a_prompt_that_does_not_fit_is_refused_in_each_clients_shape(gateway, ol
     assert "prompt is too long" in native.json()["error"]
 
 
+@pytest.mark.peer
 def test_a_prompt_is_cut_only_if_the_client_or_the_operator_says_so(gateway, ollama_url):
     with gateway(ollama_url, "ollama") as client:
         assert ollama_chat(client, LONG_CHAT, truncate=True).status_code == 200
@@ -137,6 +141,7 @@ def test_a_prompt_is_cut_only_if_the_client_or_the_operator_says_so(gateway, oll
         assert ollama_chat(client, LONG_CHAT).json()["notices"] == []
 
 
+@pytest.mark.peer
 def test_a_clients_context_size_holds_unless_the_operator_set_one(gateway, ollama_url):
     with gateway(ollama_url, "ollama") as client:
         reply = ollama_chat(client, LONG_CHAT, options={"num_ctx": 256}).json()
@@ -156,6 +161,7 @@ def test_a_clients_context_size_holds_unless_the_operator_set_one(gateway, ollam
     assert kinds(short["notices"]) == [("unsupported", "n_ctx")]
 
 
+@pytest.mark.peer
 def test_a_case_that_does_not_fit_is_an_error_and_no_answer(llmprof, write, ollama_url):
     write("cases.jsonl", json.dumps({"prompt": LONG, "expect": {"contains": "one"}}))
     upstream = ("--upstream", ollama_url, "--upstream-kind", "ollama", "-m", "smol")
@@ -177,6 +183,7 @@ def cap_for(model):
     return [{"if": {"model": model}, "then": {"limits": {"n_predict": {"max": 2}}}}]
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize(
     "name", ["smol", "smol:local", "SMOL:latest:LOCAL", "library/smol", "copy", "copy:local"]
 )
@@ -186,6 +193,7 @@ def test_a_cap_holds_under_every_name_that_ollama_has_for_a_model(gateway, ollam
     assert reply.json()["sampling"]["n_predict"] == 2
 
 
+@pytest.mark.peer
 def test_each_name_of_a_model_keeps_the_values_of_its_own_block(gateway, ollama_url):
     when = [
         {"if": {"model": "smol"}, "then": {"temperature": 0.1, "top_p": 0.5}},
@@ -197,6 +205,7 @@ def test_each_name_of_a_model_keeps_the_values_of_its_own_block(gateway, ollama_
             assert (sampling["temperature"], sampling["top_p"]) == (temperature, 0.5)
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize(("name", "length"), [("smol", 2), ("tiny", 2), ("other", 50)])
 def test_a_cap_holds_under_each_alias_of_llama_servers_model(gateway, llama_url, name, length):
     with gateway(llama_url, when=cap_for(name)) as client:
@@ -212,6 +221,7 @@ def test_a_cap_holds_under_each_name_that_vllm_serves_a_model_as(gateway, stub):
     assert stub.body["max_tokens"] == 2
 
 
+@pytest.mark.peer
 def test_no_window_is_larger_than_the_context_and_n_probs_is_bounded(gateway, llama_url):
     huge = dict.fromkeys(("dry_penalty_last_n", "repeat_last_n", "n_probs"), 200_000_000)
     with gateway(llama_url) as client:
@@ -274,6 +284,7 @@ def test_an_empty_system_message_does_not_remove_the_operators(gateway, stub, pa
     assert stub.body["messages"] == [{"role": "system", "content": "Be brief."}, *HELLO]
 
 
+@pytest.mark.peer
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
     ("path", "body", "prompt_tokens", "completion_tokens"),
@@ -297,6 +308,7 @@ def test_the_log_counts_every_token_whatever_the_reply_shows(
         assert last.keys() - {"notices"} == {"content"}
 
 
+@pytest.mark.peer
 def test_several_replies_have_the_shape_that_llama_server_gives_them(gateway, llama_url):
     body = {"messages": HELLO, "n": 2, "max_tokens": 3, "top_k": 1, "logprobs": True}
     body["grammar"] = 'root ::= "Once upon a time there was"'

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from tests.server.servers import HELLO, events, kinds, serve
+from tests.server.servers import HELLO, events, kinds, serve, serve_process
 from tests.server.stub import EVENT, PASS_FAULTS, REPLY, stub_upstream
 
 CHAT = "/v1/chat/completions"
@@ -207,13 +207,13 @@ def test_a_kept_connection_that_was_closed_is_replaced():
 def test_a_proxy_is_used_for_all_but_this_machine(stub):
     flags = ("--upstream-kind", "openai", "-m", "m")
     env = {"http_proxy": stub.url, "https_proxy": stub.url, "no_proxy": ""}
-    with serve("--upstream", "http://upstream.invalid", *flags, env=env) as gateway:
+    with serve_process("--upstream", "http://upstream.invalid", *flags, env=env) as gateway:
         assert gateway.say() == "hi"
     assert stub.requests[-1][0] == f"http://upstream.invalid{CHAT}"
-    with serve("--upstream", "https://upstream.invalid", *flags, env=env) as gateway:
+    with serve_process("--upstream", "https://upstream.invalid", *flags, env=env) as gateway:
         assert gateway.http.post(CHAT, json={}).status_code == 502
     assert stub.requests[-1][0] == "upstream.invalid:443"
-    with serve("--upstream", stub.url, *flags, env=env) as gateway:
+    with serve_process("--upstream", stub.url, *flags, env=env) as gateway:
         assert gateway.say() == "hi"
     assert stub.requests[-1][0] == CHAT
 

@@ -37,6 +37,7 @@ from llmprofiles.tools.llama_cpp.tool import (
     OTHER_SWITCHES,
     REQUEST_ONLY,
     TOOL,
+    drop_budget_under_grammar,
     is_other_flag,
 )
 
@@ -536,6 +537,7 @@ def translate_for_flags(task: ExportTask) -> Translation:
     translation = task.translate(TOOL, always)
     translation.fit(also=("model", *FLAG_OF, *MACHINE_FLAG_OF))
 
+    drop_budget_under_grammar(translation)
     for field in REQUEST_ONLY:
         reason = "llama-server has no flag for it; send it with each request"
         translation.drop(field, reason, IN_FORMAT)

@@ -36,7 +36,7 @@ from llmprofiles.tools.common.server import (
 from llmprofiles.tools.common.translation import Translation
 from llmprofiles.tools.llama_cpp.props import read_server_props
 from llmprofiles.tools.llama_cpp.template_thinking import with_template
-from llmprofiles.tools.llama_cpp.tool import TOOL
+from llmprofiles.tools.llama_cpp.tool import TOOL, drop_budget_under_grammar
 
 _NEVER_WRITTEN = "\uffff"  # Unicode keeps this code point out of text.
 _ANY_TEXT = "root ::= .*"
@@ -135,8 +135,7 @@ class LlamaServer(OpenAICompatibleUpstream):
     def spell_thinking(self, translation: Translation) -> Json:
         """Use the spellings that old builds and new ones both read."""
         values = translation.values
-        if values.get("grammar") and values.get("reasoning_budget") != -1:
-            translation.drop("reasoning_budget", "together with a grammar, it aborts llama-server")
+        drop_budget_under_grammar(translation)
         mode = values.pop("reasoning", None)
         effort = values.pop("reasoning_effort", None)
         budget = values.pop("reasoning_budget", -1)

@@ -2,6 +2,7 @@
 
 from llmprofiles.settings.scalars import words
 from llmprofiles.tools.common.tool import Tool
+from llmprofiles.tools.common.translation import Translation
 
 FLAG_OF = {
     "temperature": "temp",
@@ -128,3 +129,9 @@ _OTHER_PREFIXES = tuple(
 def is_other_flag(flag: str) -> bool:
     """Tell whether llama-server has this flag for something other than sampling."""
     return flag in OTHER_FLAGS or flag.startswith(_OTHER_PREFIXES) or flag.endswith("-default")
+
+
+def drop_budget_under_grammar(translation: Translation) -> None:
+    values = translation.values
+    if values.get("grammar") and values.get("reasoning_budget") != -1:
+        translation.drop("reasoning_budget", "together with a grammar, it aborts llama-server")

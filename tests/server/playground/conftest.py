@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.server.playground.browser import HOSTILE, Playground, chromium
-from tests.server.servers import serve
+from tests.server.servers import serve_process
 from tests.server.stub import stub_upstream
 
 PROFILES = {
@@ -42,7 +42,7 @@ def server(model, tmp_path_factory):
     for name, text in PROFILES.items():
         (folder / "profiles" / name).write_text(text)
     offers = [f"--offer={name.removesuffix('.yaml')}" for name in list(PROFILES)[1:]]
-    with serve("-m", model, "-c", 1024, "--profile", "base", *offers, cwd=folder) as server:
+    with serve_process("-m", model, "-c", 1024, "--profile", "base", *offers, cwd=folder) as server:
         yield server
 
 
@@ -51,7 +51,10 @@ def _stubbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gateway")
     (folder / "pinned.yaml").write_text("model: two\n")
     flags = ("--upstream-kind", "vllm", "--offer", "pinned.yaml")
-    with stub_upstream() as stub, serve("--upstream", stub.url, *flags, cwd=folder) as server:
+    with (
+        stub_upstream() as stub,
+        serve_process("--upstream", stub.url, *flags, cwd=folder) as server,
+    ):
         yield stub, server
 
 

@@ -2,11 +2,12 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from llmprofiles import Resolver
 from tests.conftest import LLMPROF, free_port, llama_server, ollama_server, running
-from tests.server.servers import serve
+from tests.server.servers import serve, serve_process
 from tests.server.stub import stub_upstream
 
 
@@ -50,7 +51,7 @@ def test_an_edited_profile_reaches_the_open_page_and_a_broken_one_is_shown(visit
 
 
 def test_a_dead_server_gives_a_clear_message_and_the_page_recovers(visit, model, folder):
-    with serve("-m", model, "-c", 1024, "--ignore-eos", cwd=folder) as server:
+    with serve_process("-m", model, "-c", 1024, "--ignore-eos", cwd=folder) as server:
         port = server.url.rpartition(":")[2]
         app = visit(server.url).ready()
         app.set(min_p=0.2)
@@ -67,6 +68,7 @@ def test_a_dead_server_gives_a_clear_message_and_the_page_recovers(visit, model,
         app.expect_stages("model", "top_k 40", "top_p 0.95", "min_p 0.2", "temperature 0.2")
 
 
+@pytest.mark.peer
 def test_behind_a_gateway_the_upstreams_settings_show_and_there_is_no_chart(visit, model, folder):
     with (
         llama_server("-m", model, "-c", 256, "--temp", 0.2) as upstream,
@@ -101,6 +103,7 @@ def test_a_value_that_the_upstream_hides_is_shown_as_unknown_and_never_made_up(v
         expect(app.page.locator("#outage")).to_contain_text("The upstream server does not answer")
 
 
+@pytest.mark.peer
 def test_each_model_of_an_upstream_can_be_picked_with_its_own_settings(visit, model, write, folder):
     with ollama_server(folder) as (upstream, ollama):
         for name, temperature in (("calm", 0.25), ("wild", 1.5)):

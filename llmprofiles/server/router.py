@@ -234,6 +234,8 @@ class Router:
             return await run_in_threadpool(planner.plan, settings, outline)
         if len(text) > _QUICK_BYTES or any(map(settings.get, _SLOW_TO_CHECK)):
             return await run_in_threadpool(self._cached_plan, planner, text, outline)
+        if "seed" in settings:  # Seeds seldom come again, and would push all else out of the cache.
+            return planner.plan(settings, outline)
         return self._cached_plan(planner, text, outline)
 
     def _new_planner(

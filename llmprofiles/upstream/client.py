@@ -109,8 +109,12 @@ class Client:
     def has_credentials(self) -> bool:
         return "Authorization" in self._headers
 
+    def target(self, route: str) -> yarl.URL:
+        """Return the address of one of the server's routes, as `send` takes it."""
+        return yarl.URL(self.url.join(route), encoded=True)
+
     async def send(
-        self, route: str, data: bytes | None = None, headers: Mapping[str, str] | None = None
+        self, target: yarl.URL, data: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientResponse:
         """POST `data`, or GET without it, and return once the reply's head has come.
 
@@ -118,7 +122,7 @@ class Client:
         """
         try:
             async with asyncio.timeout(self.timeout):
-                return await self._send(route, data, headers)
+                return await self._send(target, data, headers)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise self._failure(error) from None
 
@@ -175,10 +179,9 @@ class Client:
         )
 
     async def _send(
-        self, route: str, data: bytes | None, headers: Mapping[str, str] | None
+        self, target: yarl.URL, data: bytes | None, headers: Mapping[str, str] | None
     ) -> aiohttp.ClientResponse:
         method = "GET" if data is None else "POST"
-        target = yarl.URL(self.url.join(route), encoded=True)
         request = partial(
             self._session.request, method, target, data=data, headers=headers, allow_redirects=False
         )
@@ -299,7 +302,7 @@ class BlockingClient:
 
     async def _exchange(self, route: str, body: object, headers: Mapping[str, str] | None) -> Reply:
         data = None if body is None else json.dumps(body).encode()
-        response = await self._client.send(route, data, headers)
+        response = await self._client.send(self._client.target(route), data, headers)
         content = await self._client.read(response, self._limit)
         text = content.decode(errors="replace")
         try:

@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncGenerator, Mapping
 
 import aiohttp
+import yarl
 
 from llmprofiles.base.errors import printable, without_folders
 from llmprofiles.base.url import URL
@@ -69,6 +70,7 @@ class UpstreamConnection:
         self.is_reachable = True
         self._most_requests = most_requests
         self._last_logged = ("", 0.0)
+        self._target_of_api = {api: self._target(api.path) for api in kind.apis.values()}
 
     async def look_up(
         self, route: str, body: Json | None = None, *, may_load: bool = False
@@ -79,7 +81,8 @@ class UpstreamConnection:
             seconds = min(seconds, _LOOK_UP_SECONDS)
         try:
             async with asyncio.timeout(seconds):
-                response = await self._send(route, None if body is None else dumps(body))
+                data = None if body is None else dumps(body)
+                response = await self._send(self._target(route), data)
                 return read_document(await self.client.read(response, MAX_REPLY_BYTES))
         except TimeoutError:
             failure = RequestFailed(f"it did not answer within {seconds:g} seconds", code="timeout")
@@ -115,7 +118,7 @@ class UpstreamConnection:
         response = None
         self._take_a_place()
         try:
-            response = await self._send(api.path, data, headers)
+            response = await self._send(self._target_of_api[api], data, headers)
             start = Start(headers=self._passed_headers(response))
             reader: Relay | Translator = Translator(api, progress)
             if api is request.api:
@@ -152,11 +155,14 @@ class UpstreamConnection:
             raise busy("too many requests are waiting for the upstream")
         self.in_flight += 1
 
+    def _target(self, path: str) -> yarl.URL:
+        return self.client.target(self.kind.route(self.client.url, path))
+
     async def _send(
-        self, path: str, data: bytes | None, headers: Mapping[str, str] | None = None
+        self, target: yarl.URL, data: bytes | None, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientResponse:
         """Return a response with the status 200, which the caller reads or releases."""
-        response = await self.client.send(self.kind.route(self.client.url, path), data, headers)
+        response = await self.client.send(target, data, headers)
         self.is_reachable = True
         if response.status != 200:
             content = await self.client.read(response, MAX_REPLY_BYTES)

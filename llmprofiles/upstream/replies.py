@@ -122,8 +122,8 @@ class ReplyProgress:
         return ()
 
     def told_usage(self) -> Usage | None:
-        if not self._usage_by_choice:
-            return None
+        if len(self._usage_by_choice) <= 1:
+            return next(iter(self._usage_by_choice.values()), None)
         _, choices = choice_count(self._request.settings)
         return self._kind.total_usage(self._usage_by_choice, choices)
 

@@ -218,8 +218,6 @@ class LlamaServer(OpenAICompatibleUpstream):
 
     def total_usage(self, by_choice: Mapping[int, Usage], choices_per_prompt: int) -> Usage:
         """It never tells a total. A prompt counts once, however many choices it gets."""
-        if len(by_choice) == 1:
-            return super().total_usage(by_choice, choices_per_prompt)
         by_prompt = {choice // choices_per_prompt: usage for choice, usage in by_choice.items()}
         return Usage(
             prompt_tokens=sum(usage.prompt_tokens for usage in by_prompt.values()),

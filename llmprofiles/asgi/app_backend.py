@@ -8,7 +8,7 @@ from llmprofiles.core.layer import Stack
 from llmprofiles.protocols.api import HTTPError, ParsedRequest
 from llmprofiles.protocols.ollama import OllamaApi
 from llmprofiles.resolver import ExportableResolution
-from llmprofiles.server.backend import Backend, GenerationRequest, Route
+from llmprofiles.server.backend import Backend, GenerationRequest, ModelRoute
 from llmprofiles.server.config import ServedProfile
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.tools.apps import APP_ROUTES
@@ -43,7 +43,7 @@ class AppBackend(Backend):
         """Only the app's own kind is checked, since it may have none of the other APIs' routes."""
         self.planner(stack, self._usual_settings).check()
 
-    async def choose_model(self, request: ParsedRequest, route: Route) -> ChosenModel:
+    async def choose_model(self, request: ParsedRequest, route: ModelRoute) -> ChosenModel:
         """The app loads its own model, so the client's word for it passes."""
         name = route.model or route.profile.named_model
         if request.settings.get("model") == "":

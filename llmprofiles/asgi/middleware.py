@@ -185,7 +185,7 @@ def _checked_pass_keys(keys: Collection[str], fields: FieldTable) -> frozenset[s
             problem = Problem(
                 message=f"pass_keys names the setting {quote(key)}, which would void its limits",
                 hint="leave it out; the app gets its resolved value",
-                code="passes_a_setting",
+                code="passed_setting",
             )
             raise ConfigError(problem)
     return frozenset(keys)
@@ -202,7 +202,6 @@ def _handing_on(app: ASGIApp, request: GenerationRequest) -> ASGIApp:
     parsed = request.parsed
     settings = request.settings
     if settings.is_empty:
-        parsed.stream  # noqa: B018  # A wrong value is refused here, before the reply has begun.
         return functools.partial(_answer_with_no_tokens, request)
     assert isinstance(settings, UpstreamRequest)
     body = dumps(settings.body(parsed, parsed.api, request.model.name))

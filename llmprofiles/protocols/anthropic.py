@@ -23,8 +23,8 @@ from llmprofiles.protocols.api import (
     offer_tools,
     optional,
     read_function,
-    request_schema,
     required,
+    schema_with_settings,
     unsupported,
     wrong,
 )
@@ -366,7 +366,7 @@ class MessagesApi(WireApi):
     )
     _content = {"anyOf": [TEXT, array(_block)]}
     _message = record({"role": {"enum": list(_ROLES)}, "content": _content})
-    request_schema = request_schema(
+    request_schema = schema_with_settings(
         {
             "messages": array(
                 _message, minItems=1, examples=[[{"role": "user", "content": "Hello"}]]

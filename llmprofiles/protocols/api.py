@@ -17,7 +17,9 @@ from llmprofiles.protocols.messages import (
     Delta,
     End,
     FunctionTool,
+    Image,
     Json,
+    Part,
     Prompt,
     ReplyPart,
     ToolChoice,
@@ -42,6 +44,7 @@ NOT_HOSTED = "this server runs no tools itself; declare a function, and run it i
 NO_SUCH_FEATURE = "this server has no such feature"
 
 _T = TypeVar("_T")
+_IMAGE_TYPE_OF_START = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 _KINDS = {str: "text", dict: "a JSON object", list: "a list", bool: "true or false"}
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -85,6 +88,14 @@ class HTTPError(Error):
 def busy(what: str) -> HTTPError:
     """Return the error for a request that may succeed in a moment."""
     return HTTPError(503, f"{what}; try again shortly", code="busy", headers={"Retry-After": "1"})
+
+
+def ignored_key(key: str, reason: str, origin: Origin | None = None) -> Notice:
+    """Return the notice that a key of a request is left out."""
+    message = f"{quote(key)} is ignored: {reason}"
+    return Notice(
+        kind="unsupported", field=key[:64], message=message, origin=origin, code="ignored_key"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,16 +155,9 @@ class ParsedRequest:
 
     def ignore(self, place: str, reason: str) -> None:
         """Tell the client that `place` is left out. Of many in one list, the first is named."""
-        if "[" in place and any(notice.hint == reason for notice in self.notices):
+        if "[" in place and any(notice.message.endswith(reason) for notice in self.notices):
             return
-        notice = Notice(
-            kind="unsupported",
-            field=place[:64],
-            message=f"{quote(place)} is ignored: {reason}",
-            hint=reason,
-            code="ignored_key",
-        )
-        self.notices.append(notice)
+        self.notices.append(ignored_key(place, reason))
 
     def ignore_keys(self, reasons: Mapping[str, str]) -> None:
         """Give a notice for each of these keys that the content uses."""
@@ -381,7 +385,7 @@ def notices_member(notices: Sequence[Notice]) -> Json:
     return {"notices": [notice.to_dict() for notice in notices]}
 
 
-def request_schema(required: Json, optional: Json | None = None) -> Json:
+def schema_with_settings(required: Json, optional: Json | None = None) -> Json:
     """Return the schema of a body that has our settings beside this content."""
     return {"allOf": [ref("Request"), record(required, optional)]}
 
@@ -451,6 +455,18 @@ def choice_count(settings: Json) -> tuple[str, int]:
         if count > largest[1]:
             largest = (key, count)
     return largest
+
+
+def read_images(holder: Json, place: str) -> list[Part]:
+    """Read Ollama's `images`, which its clients also send in other APIs' messages."""
+    images: list[Part] = []
+    for index, data in enumerate(optional(holder, "images", list, place)):
+        if not isinstance(data, str) or not data or ":" in data[:12]:
+            image_place = f"{place}.images[{index}]".removeprefix(".")
+            raise unsupported(image_place, data, "give the image's bytes in base64")
+        image_type = _IMAGE_TYPE_OF_START.get(data[:4], "png")
+        images.append(Image(url=f"data:image/{image_type};base64,{data}"))
+    return images
 
 
 def read_function(tool: Json, schema_key: str, place: str) -> FunctionTool:

@@ -23,8 +23,9 @@ from llmprofiles.protocols.api import (
     objects,
     of_kind,
     optional,
-    request_schema,
+    read_images,
     required,
+    schema_with_settings,
     unsupported,
     wrong,
 )
@@ -95,7 +96,6 @@ _REFUSED = {
     "_debug_render_only": NO_SUCH_FEATURE,
 }
 _ROLES = ("system", "user", "assistant", "tool")
-_IMAGE_TYPE_OF_START = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 _UNLOADS_AT_ONCE = (0, "0", "0s", "0m", "0h")
 _DURATIONS = {"prompt_ms": "prompt_eval_duration", "predicted_ms": "eval_duration"}
 """These are llama-server's timings, with Ollama's names. Ollama's are in nanoseconds."""
@@ -137,17 +137,6 @@ def _read_format(request: ParsedRequest) -> None:
         raise wrong("format", '"json" or a JSON Schema', shape)
 
 
-def _read_images(holder: Json, place: str) -> list[Part]:
-    images: list[Part] = []
-    for index, data in enumerate(optional(holder, "images", list, place)):
-        if not isinstance(data, str) or not data or ":" in data[:12]:
-            image_place = f"{place}.images[{index}]".removeprefix(".")
-            raise unsupported(image_place, data, "give the image's bytes in base64")
-        image_type = _IMAGE_TYPE_OF_START.get(data[:4], "png")
-        images.append(Image(url=f"data:image/{image_type};base64,{data}"))
-    return images
-
-
 class _MessageReader:
     """Reads a chat. Other APIs pair results with calls by id, and Ollama by name or by order."""
 
@@ -161,7 +150,7 @@ class _MessageReader:
         role = required(message, "role", str, place).lower()
         if role not in _ROLES:
             raise wrong(f"{place}.role", f"one of {', '.join(_ROLES)}", role)
-        parts = [*_read_images(message, place), optional(message, "content", str, place)]
+        parts = [*read_images(message, place), optional(message, "content", str, place)]
         if role == "tool":
             self._read_result(message, parts, place)
             return
@@ -391,7 +380,7 @@ class OllamaApi(WireApi):
         return request
 
     def check_content(self, request: ParsedRequest) -> None:
-        if not is_blank(request.content.get(self.prompt_key)):
+        if request.content.get(self.prompt_key) not in (None, "", []):
             super().check_content(request)
             return
         picks: Json = {
@@ -444,7 +433,7 @@ class OllamaChat(OllamaApi):
             "tool_calls": array(_function),
         },
     )
-    request_schema = request_schema(
+    request_schema = schema_with_settings(
         {"messages": array(_message, examples=[[{"role": "user", "content": "Hello"}]])},
         _SHARED_SCHEMA | {"tools": array(_function)},
     )
@@ -483,7 +472,7 @@ class OllamaGenerate(OllamaApi):
 
     summary = "Reply to a prompt, as Ollama."
     schema_names = ("OllamaTextRequest", "OllamaText")
-    request_schema = request_schema(
+    request_schema = schema_with_settings(
         {"prompt": TEXT | {"examples": ["Hello"]}},
         _SHARED_SCHEMA | {"system": TEXT, "raw": {"type": "boolean"}, "images": array(TEXT)},
     )
@@ -509,7 +498,7 @@ class OllamaGenerate(OllamaApi):
         conversation = Conversation()
         if system := optional(content, "system", str):
             conversation.add_message("system", [system])
-        conversation.add_message("user", [*_read_images(content, ""), prompt])
+        conversation.add_message("user", [*read_images(content, ""), prompt])
         return conversation
 
     def write_prompt(self, prompt: Prompt) -> Json:

@@ -24,8 +24,9 @@ from llmprofiles.protocols.api import (
     offer_tools,
     optional,
     read_function,
-    request_schema,
+    read_images,
     required,
+    schema_with_settings,
     sse_event,
     unsupported,
     wrong,
@@ -61,8 +62,9 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
 }
 
-_THINKING_KEYS = ("reasoning_content", "reasoning")
+_THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _STREAMED_TEXTS = ("text", "content", "reasoning_content", "arguments")
+_LONGEST_TIMING = 1e15  # NaN and infinity fail a comparison with it too.
 _PLAIN_CHAT = PromptOutline(form="chat")
 
 
@@ -102,7 +104,7 @@ def _read_message(message: Json, place: str) -> Message:
     thinking_key = next((key for key in _THINKING_KEYS if message.get(key)), _THINKING_KEYS[0])
     return Message(
         role=ROLES[role],
-        parts=_read_parts(message.get("content"), f"{place}.content"),
+        parts=read_images(message, place) + _read_parts(message.get("content"), f"{place}.content"),
         thinking=optional(message, thinking_key, str, place),
         tool_calls=[_read_call(call, call_place) for call_place, call in calls],
         tool_call_id=optional(message, "tool_call_id", str, place),
@@ -227,7 +229,8 @@ def holds_text(content: object) -> bool:
 
 
 def _is_system(message: object) -> bool:
-    return isinstance(message, dict) and message.get("role") in ("system", "developer")
+    """Ollama takes a role in any case."""
+    return isinstance(message, dict) and ROLES.get(str(message.get("role")).lower()) == "system"
 
 
 def write_messages(messages: Sequence[Message]) -> list[Json]:
@@ -610,7 +613,9 @@ class CompletionApi(WireApi):
                 part.stop_word = choice["stop_reason"]
         if timings := document.get("timings"):
             part.timings = {
-                name: value for name, value in timings.items() if isinstance(value, int | float)
+                name: value
+                for name, value in timings.items()
+                if isinstance(value, int | float) and abs(value) < _LONGEST_TIMING
             }
         return part
 
@@ -623,7 +628,7 @@ class ChatCompletions(CompletionApi):
     schema_names = ("ChatRequest", "Completion")
     _content = {"anyOf": [NAME, array(record({"type": TEXT}, {"text": TEXT}))]}
     _message = record({"role": {"enum": list(ROLES)}, "content": _content})
-    request_schema = request_schema(
+    request_schema = schema_with_settings(
         {"messages": array(_message, minItems=1, examples=[[{"role": "user", "content": "Hello"}]])}
     )
 
@@ -669,7 +674,7 @@ class TextCompletions(CompletionApi):
     summary = "Continue a text."
     schema_names = ("TextRequest", "Completion")
     _prompt = {"anyOf": [TEXT, array({"anyOf": [TEXT, COUNT, array(COUNT)]})]}
-    request_schema = request_schema({"prompt": _prompt | {"examples": ["Once upon a time"]}})
+    request_schema = schema_with_settings({"prompt": _prompt | {"examples": ["Once upon a time"]}})
 
     def outline(self, request: ParsedRequest) -> PromptOutline:
         count = 0

@@ -23,8 +23,8 @@ from llmprofiles.protocols.api import (
     openai_error,
     optional,
     read_function,
-    request_schema,
     required,
+    schema_with_settings,
     unsupported,
     wrong,
 )
@@ -404,7 +404,7 @@ class ResponsesApi(WireApi):
         },
     )
     _tool = record({"type": {"const": "function"}, "name": TEXT}, {"parameters": record({})})
-    request_schema = request_schema(
+    request_schema = schema_with_settings(
         {"input": {"anyOf": [TEXT, array(_item, minItems=1)], "examples": ["Hello"]}},
         {
             "instructions": NAME,

@@ -22,7 +22,7 @@ Events = AsyncGenerator[Event, None]
 
 
 @dataclass(kw_only=True, slots=True)
-class Route:
+class ModelRoute:
     """One place where a request can go, with the operator's layers that it gets there."""
 
     backend: "Backend"
@@ -39,7 +39,7 @@ class GenerationRequest:
     """A request that is routed and resolved. Its last three members fill as it is answered."""
 
     parsed: ParsedRequest
-    route: Route
+    route: ModelRoute
     model: ChosenModel
     shown_model: str
     """The reply calls the model this."""
@@ -89,7 +89,7 @@ class Backend(ABC):
 
     # A request. A back end that is only checked, or that only plans, leaves some of these out.
 
-    async def choose_model(self, request: ParsedRequest, route: Route) -> ChosenModel:
+    async def choose_model(self, request: ParsedRequest, route: ModelRoute) -> ChosenModel:
         """Return the model that will run, with its own settings. Raises `HTTPError`."""
         raise NotImplementedError
 
@@ -109,7 +109,7 @@ class Backend(ABC):
         """Return the size of a chat's prompt, with notices if that is not exact."""
         raise NotImplementedError
 
-    async def relay(self, path: str, body: Json, route: Route) -> Json:
+    async def relay(self, path: str, body: Json, route: ModelRoute) -> Json:
         """Return the reply on one of `relayed_routes`."""
         raise NotImplementedError
 
@@ -143,7 +143,7 @@ class Backend(ABC):
         """Return the models that clients can name. Raises `HTTPError` if it has never told them."""
         return self.last_listed
 
-    async def would_load(self, route: Route) -> bool:
+    async def would_load(self, route: ModelRoute) -> bool:
         """Tell whether merely to resolve a request on this route could load a model."""
         return False
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from llmprofiles import engine
-from llmprofiles.base.errors import ConfigError, Notice, quote
+from llmprofiles.base.errors import ConfigError, Notice
 from llmprofiles.base.origin import BUILT_IN, Origin
 from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.layer import Layer, Setting, Stack
@@ -23,6 +23,7 @@ from llmprofiles.protocols.api import (
     PromptOutline,
     busy,
     choice_count,
+    ignored_key,
     wrong,
 )
 from llmprofiles.protocols.messages import (
@@ -36,7 +37,7 @@ from llmprofiles.protocols.messages import (
     Usage,
 )
 from llmprofiles.protocols.ollama import ONLY_OLLAMA_READS
-from llmprofiles.server.backend import Backend, Events, GenerationRequest, Route
+from llmprofiles.server.backend import Backend, Events, GenerationRequest, ModelRoute
 from llmprofiles.server.config import EMBEDDED, ServerConfig
 from llmprofiles.server.metrics import Metrics
 from llmprofiles.settings.fields import FIXED_AT_LOAD
@@ -81,14 +82,8 @@ class EnginePlanner:
         ignored = [key for key in _IGNORED if settings.get(key)]
         ignored += [key for key in ONLY_OLLAMA_READS if not is_blank(settings.get(key))]
         for key in sorted(ignored):
-            notice = Notice(
-                kind="unsupported",
-                field=key,
-                message=f"{quote(key)} is ignored: the embedded engine has no such setting",
-                origin=Origin("request", key),
-                code="ignored_key",
-            )
-            notices.append(notice)
+            reason = "the embedded engine has no such setting"
+            notices.append(ignored_key(key, reason, Origin("request", key)))
         return EffectiveSettings(
             resolution=resolution, config=resolution.config, notices=tuple(notices)
         )
@@ -174,7 +169,7 @@ class EmbeddedBackend(Backend):
 
     # A request.
 
-    async def choose_model(self, request: ParsedRequest, route: Route) -> ChosenModel:
+    async def choose_model(self, request: ParsedRequest, route: ModelRoute) -> ChosenModel:
         return self._model
 
     def planner(self, stack: Stack, theirs: ServerSettings) -> EnginePlanner:

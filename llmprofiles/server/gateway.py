@@ -2,22 +2,22 @@
 
 import asyncio
 import logging
-import re
 from collections.abc import Hashable
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from llmprofiles.base.errors import ConfigError, Notice, printable, quote
+from llmprofiles.base.errors import ConfigError, Notice, quote
 from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.layer import Stack
 from llmprofiles.parsing.request import resolve_request
 from llmprofiles.protocols.api import HTTPError, ParsedRequest, choice_count, dumps
-from llmprofiles.protocols.messages import Conversation, Event, Json, Relayed
+from llmprofiles.protocols.messages import Conversation, Json
 from llmprofiles.protocols.openai import EMBEDDINGS
-from llmprofiles.server.backend import Backend, Events, GenerationRequest, Route
+from llmprofiles.server.backend import Backend, Events, GenerationRequest, ModelRoute
 from llmprofiles.server.config import ServedProfile, UpstreamConfig
 from llmprofiles.server.errors import public_text
+from llmprofiles.server.private_prompt import PrivatePrompt
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.thinking import TEMPLATE_KEY
 from llmprofiles.tools.common.server import ServerSettings
@@ -36,10 +36,7 @@ _PATIENCE_SECONDS = 3
 _PROBE_SECONDS = 2
 _SERVICE_PROBE_SECONDS = 30
 """A service behind TLS is likely someone else's, and need not be asked as often."""
-_TELLING_LETTERS = 16
-"""An error that shares so many letters in a row with a text is taken to quote it."""
 _PROMPT_KEYS = ("model", "messages", "tools", TEMPLATE_KEY)
-_PROMPT_HIDDEN = "the upstream's error quotes the system prompt, so it is only in the server's log"
 
 
 class UpstreamBackend(Backend):
@@ -89,7 +86,7 @@ class UpstreamBackend(Backend):
 
     # A request.
 
-    async def choose_model(self, request: ParsedRequest, route: Route) -> ChosenModel:
+    async def choose_model(self, request: ParsedRequest, route: ModelRoute) -> ChosenModel:
         profile = route.profile
         asked = route.model
         if request.form not in self.forms:
@@ -115,7 +112,7 @@ class UpstreamBackend(Backend):
         events = self._generate(request)
         assert isinstance(request.settings, UpstreamRequest)
         if request.settings.system_prompt:
-            return _hiding(request.settings.system_prompt, events)
+            return PrivatePrompt(request.settings.system_prompt, request.parsed).guard(events)
         return events
 
     async def _generate(self, request: GenerationRequest) -> Events:
@@ -163,18 +160,20 @@ class UpstreamBackend(Backend):
         try:
             tokens = await self._kind.read_tokens(self._connection.look_up, chat)
         except HTTPError as error:
-            raise _without(request.settings.resolution.runtime.system_prompt, error) from None
+            if system_prompt := request.settings.resolution.runtime.system_prompt:
+                PrivatePrompt(system_prompt, request.parsed).hide_in(error)
+            raise
         if tokens is not None:
             return len(tokens), notices
         reason = f"the count is an estimate, as {self._kind.tool.title} counts no chat's tokens"
         return len(dumps(chat)) // BYTES_PER_TOKEN, [*notices, _inexact_count(reason)]
 
-    async def relay(self, path: str, body: Json, route: Route) -> Json:
+    async def relay(self, path: str, body: Json, route: ModelRoute) -> Json:
         if path != EMBEDDINGS:
             return await self._connection.post(path, body)
         return await self._kind.embed(self._connection.post, body, await self._runtime(route))
 
-    async def _runtime(self, route: Route) -> dict[str, Any]:
+    async def _runtime(self, route: ModelRoute) -> dict[str, Any]:
         """Return the runtime fields that the operator has set for the route's model."""
         stack = route.profile.stack.without(["model"])
         if route.model and route.profile.goes_by_model:
@@ -220,7 +219,7 @@ class UpstreamBackend(Backend):
             raise models.failure.with_traceback(None)
         return await models.get()
 
-    async def would_load(self, route: Route) -> bool:
+    async def would_load(self, route: ModelRoute) -> bool:
         if not (route.profile.named_model or route.public_name):
             return False
         return await self._info.loads_when_asked()
@@ -268,49 +267,3 @@ def _check_one_reply(request: ParsedRequest) -> None:
 
 def _inexact_count(message: str) -> Notice:
     return Notice(kind="info", field="input_tokens", message=message, code="count_inexact")
-
-
-# An upstream's error may quote the messages, and with them the operator's system prompt.
-
-
-async def _hiding(system_prompt: str, events: Events) -> Events:
-    try:
-        async with aclosing(events):
-            async for event in events:
-                _check_error_in(event, system_prompt)
-                yield event
-    except HTTPError as error:
-        raise _without(system_prompt, error) from None
-
-
-def _check_error_in(event: Event, system_prompt: str) -> None:
-    """Raise a relayed error that quotes the system prompt, so that it is reworded."""
-    if isinstance(event, Relayed) and isinstance(event.document, dict):
-        error = event.document.get("error")
-        if error and _quotes(str(error), system_prompt):
-            raise HTTPError(502, str(error), code="upstream_failed")
-
-
-def _without(system_prompt: str | None, error: HTTPError) -> HTTPError:
-    if system_prompt and _quotes(error.message, system_prompt):
-        log.warning("%s", printable(error.message))
-        error.message = _PROMPT_HIDDEN
-    return error
-
-
-def _quotes(error: str, text: str) -> bool:
-    """Tell whether an error quotes some of `text`, in whichever way it escapes that."""
-    error = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), error)
-    error = re.sub(r"\\+[nrt]", " ", error)
-    said = _letters(error)
-    secret = _letters(text)
-    if len(secret) < _TELLING_LETTERS:  # So few may be a part of any sentence, unless in quotes.
-        return any(
-            _letters(quoted) == secret for quoted in re.split("[\"']", error)[1:-1] if quoted
-        )
-    starts = range(len(said) - _TELLING_LETTERS + 1)
-    return any(said[start : start + _TELLING_LETTERS] in secret for start in starts)
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, text))

@@ -87,8 +87,11 @@ class RequestLog:
             if not count:
                 continue
             lines = [_fit_for_a_terminal(self._waiting.popleft()) for _ in range(count)]
+            data = b"\n".join(lines) + b"\n"
+            if self._is_mid_line:  # The last write failed half way.
+                data = b"\n" + data
             try:
-                self._write(b"\n" * self._is_mid_line + b"\n".join(lines) + b"\n")
+                self._write(data)
             except OSError as error:
                 self._lost_in_writing += len(lines)
                 self._report(error.strerror or "it failed")

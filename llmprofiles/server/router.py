@@ -15,9 +15,16 @@ from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.conditions import untagged
 from llmprofiles.core.layer import Stack
 from llmprofiles.protocols import openai
-from llmprofiles.protocols.api import HTTPError, ParsedRequest, PromptOutline, WireApi
+from llmprofiles.protocols.api import (
+    HTTPError,
+    ParsedRequest,
+    PromptOutline,
+    WireApi,
+    ignored_key,
+    optional,
+)
 from llmprofiles.protocols.messages import Json
-from llmprofiles.server.backend import Backend, GenerationRequest, Route, SettingsPlanner
+from llmprofiles.server.backend import Backend, GenerationRequest, ModelRoute, SettingsPlanner
 from llmprofiles.server.config import (
     ANYONE,
     ApiKey,
@@ -91,7 +98,7 @@ class Router:
 
     # Routing.
 
-    async def route(self, picks: Json, key: ApiKey) -> list[Route]:
+    async def route(self, picks: Json, key: ApiKey) -> list[ModelRoute]:
         """Return the routes to try for the `model` and `profile` in `picks`, best first."""
         name = picks.get("model")
         if not isinstance(name, str) or not name:
@@ -104,7 +111,7 @@ class Router:
         if self.config.models is None:
             first = self.served(self._any_model, key, profile)
             if self._has_one_place and key.models is None:
-                return [Route(backend=self.backends[first.backend], profile=first, model=name)]
+                return [ModelRoute(backend=self.backends[first.backend], profile=first, model=name)]
             name = first.shown_model or name  # The operator's own choice holds here too.
 
         notices: tuple[Notice, ...] = ()
@@ -115,7 +122,7 @@ class Router:
         else:
             model = self._named_model(name, key)
         routes = [
-            Route(
+            ModelRoute(
                 backend=self.backends[backend],
                 profile=self.served(model, key, profile, backend),
                 model=model.model or model.name or name,
@@ -204,7 +211,7 @@ class Router:
 
     # Resolving.
 
-    async def resolve(self, parsed: ParsedRequest, route: Route) -> GenerationRequest:
+    async def resolve(self, parsed: ParsedRequest, route: ModelRoute) -> GenerationRequest:
         """Put a request's settings on top of the route's layers and its model's own settings."""
         backend = route.backend
         model = await backend.choose_model(parsed, route)
@@ -214,7 +221,7 @@ class Router:
         settings = await self._plan(planner, parsed.settings | {"model": name}, parsed)
         notices = [*parsed.notices, *route.notices, *model.notices, *settings.notices]
         if parsed.may_truncate and not backend.can_truncate:
-            notices.append(_ignored("truncation", "this server shortens no prompt"))
+            notices.append(ignored_key("truncation", "this server shortens no prompt"))
         return GenerationRequest(
             parsed=parsed,
             route=route,
@@ -317,14 +324,15 @@ class RequestContext:
     def parse(self, body: Json, api: WireApi) -> ParsedRequest:
         """Split a body into settings and content, without the keys that this caller may not set."""
         parsed = api.parse(body, self.router.config.base.fields)
+        optional(parsed.settings, "stream", bool)  # A wrong value is refused before any work.
         if self.router.dropped_keys:
             _drop_keys(parsed, self.router.dropped_keys)
         if not self.key.admin and parsed.settings.pop("keep_alive", None) is not None:
             reason = "only the operator loads and unloads models"
-            parsed.notices.append(_ignored("keep_alive", reason))
+            parsed.notices.append(ignored_key("keep_alive", reason))
         return parsed
 
-    async def route(self, parsed: ParsedRequest) -> list[Route]:
+    async def route(self, parsed: ParsedRequest) -> list[ModelRoute]:
         routes = await self.router.route(parsed.settings, self.key)
         if not self.key.admin and parsed.form == "chat":
             _keep_system_prompt_private(parsed, routes[0].profile)
@@ -351,7 +359,7 @@ def api_of_body(body: Json) -> WireApi:
     return openai.CHAT
 
 
-def fall_back(parsed: ParsedRequest, route: Route, error: HTTPError) -> None:
+def fall_back(parsed: ParsedRequest, route: ModelRoute, error: HTTPError) -> None:
     """Note that the next route is tried, or raise `error` if any other would fail too."""
     if error.status < 500 and error.status not in _ANOTHER_MAY_ANSWER:
         raise error
@@ -389,12 +397,7 @@ def _drop_keys(parsed: ParsedRequest, dropped: frozenset[str]) -> None:
     for part in (parsed.settings, parsed.content):
         for key in list(part):
             if normal(key.casefold()) in dropped and part.pop(key) is not None:
-                parsed.notices.append(_ignored(key, "this server withholds it"))
-
-
-def _ignored(key: str, reason: str) -> Notice:
-    message = f"{quote(key)} is ignored: {reason}"
-    return Notice(kind="unsupported", field=key[:64], message=message, code="ignored_key")
+                parsed.notices.append(ignored_key(key, "this server withholds it"))
 
 
 def _keep_system_prompt_private(parsed: ParsedRequest, profile: ServedProfile) -> None:

@@ -311,7 +311,7 @@ class BlockingClient:
             parsed = None
         reason = ""
         if response.status != 200:
-            reason = _message_in(parsed) or text.strip() or response.reason or ""
+            reason = str(error_details(parsed).get("message") or text.strip() or response.reason)
         return Reply(
             status=response.status,
             body=parsed,
@@ -361,12 +361,12 @@ def _reason_of(error: aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyErro
     return error.os_error.strerror or str(error.os_error)
 
 
-def _message_in(body: Any) -> str:
-    """Find the message in the error shapes of OpenAI, Anthropic, Ollama and FastAPI."""
-    for key in ("error", "message", "detail"):
-        if isinstance(body, dict) and body.get(key):
-            body = body[key]
-    return body if isinstance(body, str) else ""
+def error_details(body: object) -> dict[str, Any]:
+    """Return what an error says, from the shape of OpenAI, Anthropic, Ollama or FastAPI."""
+    if not isinstance(body, dict):
+        return {}
+    error = body.get("error") or body.get("detail") or body
+    return error if isinstance(error, dict) else {"message": error}
 
 
 def _names_a_secret(name: str) -> bool:

@@ -22,7 +22,7 @@ from llmprofiles.protocols.api import (
 )
 from llmprofiles.protocols.messages import Event, Json, Start
 from llmprofiles.tools.common.server import UpstreamKind
-from llmprofiles.upstream.client import Client, RequestFailed
+from llmprofiles.upstream.client import Client, RequestFailed, error_details
 from llmprofiles.upstream.replies import (
     Relay,
     ReplyProgress,
@@ -35,7 +35,6 @@ from llmprofiles.upstream.replies import (
 
 log = logging.getLogger("llmprofiles.server")
 
-MAX_REPLY_BYTES = 256 << 20
 PASSED_HEADERS = (
     "retry-after",
     "retry-after-ms",
@@ -49,6 +48,8 @@ PASSED_HEADERS = (
 )
 """An upstream's headers that start like one of these reach the client."""
 
+_LONGEST_REPLY = 256 << 20
+_LONGEST_ERROR = 64 << 10
 _LOOK_UP_SECONDS = 10
 _QUIET_SECONDS = 60
 _MOST_HEADERS = 16
@@ -83,7 +84,7 @@ class UpstreamConnection:
             async with asyncio.timeout(seconds):
                 data = None if body is None else dumps(body)
                 response = await self._send(self._target(route), data)
-                return read_document(await self.client.read(response, MAX_REPLY_BYTES))
+                return read_document(await self.client.read(response, _LONGEST_REPLY))
         except TimeoutError:
             failure = RequestFailed(f"it did not answer within {seconds:g} seconds", code="timeout")
             raise self._error_for(failure) from None
@@ -97,7 +98,8 @@ class UpstreamConnection:
             reply = await self.look_up(route, body, may_load=may_load)
         finally:
             self.in_flight -= 1
-        mask_reply(reply, self.client.secrets)
+        if "error" in reply:
+            mask_reply(reply, self.client.secrets)
         return reply
 
     async def generate(
@@ -135,7 +137,7 @@ class UpstreamConnection:
                 assert isinstance(reader, Relay)
                 events = await reader.joined(items)
             else:
-                events = reader.whole(await self.client.read(response, MAX_REPLY_BYTES))
+                events = reader.whole(await self.client.read(response, _LONGEST_REPLY))
             # A whole reply is read before it starts, so that another upstream may still be tried.
             yield start
             for whole_event in events:
@@ -165,9 +167,19 @@ class UpstreamConnection:
         response = await self.client.send(target, data, headers)
         self.is_reachable = True
         if response.status != 200:
-            content = await self.client.read(response, MAX_REPLY_BYTES)
-            raise self._error_in(response, content)
+            raise self._error_in(response, await self._start_of_body(response))
         return response
+
+    async def _start_of_body(self, response: aiohttp.ClientResponse) -> bytes:
+        content = b""
+        try:
+            async for part in self.client.parts(response):
+                content += part
+                if len(content) >= _LONGEST_ERROR:
+                    break
+        finally:
+            response.release()
+        return content[:_LONGEST_ERROR]
 
     def _passed_headers(self, response: aiohttp.ClientResponse) -> list[tuple[str, str]]:
         passed = []
@@ -189,7 +201,7 @@ class UpstreamConnection:
             self.is_reachable = False
             return HTTPError(502, "the upstream cannot be reached", code="upstream_unreachable")
         if failure.code == "too_large":
-            message = f"the upstream's reply is larger than {MAX_REPLY_BYTES >> 20} MiB"
+            message = f"the upstream's reply is larger than {_LONGEST_REPLY >> 20} MiB"
             return HTTPError(502, message, code="upstream_misshapen")
         return broke_off()
 
@@ -198,7 +210,8 @@ class UpstreamConnection:
         if response.status == 401:  # Its own words may quote a part of the key.
             message = "the upstream refused this gateway's key; check --upstream-key"
             return HTTPError(502, message, code="upstream_key_refused")
-        unmasked = _explanation(content)
+        text = content.decode(errors="replace").strip()
+        unmasked = error_details(loads(content)) or {"message": text or "no reason given"}
         details = self.client.secrets.mask(unmasked)
         words = str(details.get("message", details))[:1000]
         message = f"the upstream answered {response.status}: {words}"
@@ -244,12 +257,3 @@ def _retry_headers(status: int, headers: dict[str, str]) -> dict[str, str]:
 
 def _word(value: object) -> str | None:
     return value[:200] if isinstance(value, str) else None
-
-
-def _explanation(content: bytes) -> Json:
-    """Return what an error's body says, from whichever shape it has."""
-    document = loads(content)
-    if not isinstance(document, dict):
-        return {"message": content.decode(errors="replace").strip() or "no reason given"}
-    error = document.get("error") or document.get("detail") or document
-    return error if isinstance(error, dict) else {"message": error}

@@ -220,6 +220,7 @@ class Planner:
         if draft.config.n_predict == 0:
             translation.gaps = [gap for gap in translation.gaps if gap.field != "n_predict"]
             is_empty = self._settle_echo(draft, spelt, outline)
+        draft.settle_spelt_keys(spelt)
         rules.enforce(translation.gaps, translation, "change the request's settings, or its route")
 
         # Whether the server shifts its context is its own affair.
@@ -236,7 +237,7 @@ class Planner:
             idle=rules.idle_fields(translation),
             is_empty=is_empty,
             kind=self._kind,
-            spelt={key: value for key, value in spelt.items() if key not in draft.passed},
+            spelt=spelt,
             passed={key: value for key, value in draft.passed.items() if key != "model"},
             leaves_out_tools=draft.leaves_out_tools,
             system_prompt=resolution.runtime.system_prompt,

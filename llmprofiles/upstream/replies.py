@@ -33,10 +33,11 @@ _ESTIMATED = Notice(
     code="usage_estimated",
 )
 _MODEL_TEXT = frozenset(
-    {"choices", "content", "message", "response", "thinking", "logprobs", "tokens"}
-    | {"completion_probabilities", "generation_settings", "prompt", "stopping_word"}
+    {"choices", "content", "logprobs", "tokens", "prompt", "stopping_word"}
+    | {"completion_probabilities", "generation_settings"}
 )
 """These members of a reply hold what the model or the client wrote."""
+_OLLAMAS_MODEL_TEXT = _MODEL_TEXT | {"message", "response", "thinking"}
 
 
 def broke_off() -> HTTPError:
@@ -223,6 +224,8 @@ class Relay:
         if not all(isinstance(document, dict) for document in documents):
             raise not_json()
         for document in documents:
+            if isinstance(document.get("error"), str):  # Ollama may fail with the status 200.
+                _raise_its_error(document)
             self._take(document)
         relayed = Relayed(documents if isinstance(reply, list) else documents[0])
         return [relayed, self._progress.end()]
@@ -233,7 +236,8 @@ class Relay:
         async for item in items:
             if isinstance(item, bytes):
                 has_ended = has_ended or item == _DONE
-                yield Relayed(openai.DONE if item == _DONE else item + b"\n")
+                ends_its_event = item == _DONE or item.startswith(b":")
+                yield Relayed(item + (b"\n\n" if ends_its_event else b"\n"))
                 continue
             part = self._take(item)
             has_ended = has_ended or part.is_last or bool(item.get("error"))
@@ -263,9 +267,9 @@ class Relay:
 
     def _take(self, document: Json) -> ReplyPart:
         """Read a document, and change it to what the client gets."""
-        part = ReplyPart()
-        with contextlib.suppress(*WRONG_SHAPE):  # The client may understand what we do not.
-            part = self._request.api.read_reply(document)
+        part = self._read_leniently(document)
+        if isinstance(document.get("error"), str):
+            document["error"] = without_folders(document["error"])
         self._progress.add(part)
         if self._model and "model" in document:
             document["model"] = self._model
@@ -274,14 +278,29 @@ class Relay:
             mask_reply(document, self._secrets)
         return part
 
+    def _read_leniently(self, document: Json) -> ReplyPart:
+        """The client may understand content that we do not. The counts are then read without it."""
+        api = self._request.api
+        with contextlib.suppress(*WRONG_SHAPE):
+            return api.read_reply(document)
+        with contextlib.suppress(*WRONG_SHAPE):
+            others = document.keys() - _model_text_keys(document)
+            return api.read_reply({key: document[key] for key in others})
+        return ReplyPart()
+
 
 def mask_reply(document: Json, secrets: Secrets) -> None:
     """Mask the secrets in a reply or an event, and leave the model's text as it is."""
     for name, value in document.items():
         if name == "error":
             document[name] = secrets.mask(value)
-        elif name not in _MODEL_TEXT:
+        elif name not in _model_text_keys(document):
             document[name] = secrets.mask_metadata(value)
+
+
+def _model_text_keys(document: Json) -> frozenset[str]:
+    """In any reply but Ollama's, `message` is the text of an error."""
+    return _OLLAMAS_MODEL_TEXT if "done" in document else _MODEL_TEXT
 
 
 def _raise_its_error(document: Json) -> None:

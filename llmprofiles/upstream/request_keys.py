@@ -5,13 +5,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from llmprofiles.base.errors import ConfigError, Notice, quote
+from llmprofiles.base.errors import ConfigError, Notice
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.limits import Limit, combine
 from llmprofiles.core.policy import refusal
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.parsing.request import request_reader
-from llmprofiles.protocols.api import PromptOutline, choice_count
+from llmprofiles.protocols.api import PromptOutline, choice_count, ignored_key
 from llmprofiles.protocols.messages import Json
 from llmprofiles.protocols.ollama import ONLY_OLLAMA_READS
 from llmprofiles.settings import thinking
@@ -53,7 +53,9 @@ class RequestDraft:
         """This is what will run, which may differ from what the request resolved to."""
         self.notices = list(resolution.notices)
         self.passed: Json = {}
-        """These keys go on beside the fields."""
+        """These keys go on beside the fields. If a field is spelt by one, the field wins."""
+        self.overriding: set[str] = set()
+        """Only these of the passed keys take the place of a field's spelling."""
         self.leaves_out_tools = False
         self._settings = settings
         self._resolution = resolution
@@ -142,6 +144,7 @@ class RequestDraft:
             is_about_thinking = key in thinking.KEYS or spellings.get(key) in thinking.FIELDS
             if is_about_thinking and not is_blank(value) and key not in losers:
                 self.passed[key] = value
+                self.overriding.add(key)
                 self.notices = [
                     notice
                     for notice in self.notices
@@ -154,22 +157,24 @@ class RequestDraft:
         budget_keys = self._kind.spell_raw_budget(self.passed, self.config.reasoning_budget)
         if budget_keys:
             self.passed |= budget_keys
+            self.overriding.update(budget_keys)
             idle = [notice for notice in idle if notice.field != "reasoning_budget"]
         self.notices += idle
+
+    def settle_spelt_keys(self, spelt: Json) -> None:
+        """Decide between a field and a passed key that is its spelling at the server."""
+        for key in self.passed.keys() & spelt.keys():
+            if key in self.overriding:
+                del spelt[key]
+            elif self.passed[key] != spelt[key] and not is_blank(self.passed[key]):
+                self.ignore(key, "this server sets it")
 
     def ignore(self, key: str, reason: str) -> None:
         """Leave a key out, with a notice unless it has one."""
         self.passed.pop(key, None)
         if self._has_notice(key):
             return
-        notice = Notice(
-            kind="unsupported",
-            field=key[:64],
-            message=f"{quote(key)} is ignored: {reason}",
-            origin=Origin("request", key),
-            code="ignored_key",
-        )
-        self.notices.append(notice)
+        self.notices.append(ignored_key(key, reason, Origin("request", key)))
 
     # One key
 

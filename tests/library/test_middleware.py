@@ -6,7 +6,7 @@ from fastapi.testclient import TestClient
 
 from llmprofiles import ConfigError, Resolver
 from llmprofiles.asgi import SamplingMiddleware
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.registry import APPS
 from tests.library.test_host_fields import HouseConfig
 
 CHAT = "/v1/chat/completions"
@@ -23,7 +23,7 @@ def client(**arguments):
     return TestClient(SamplingMiddleware(app, **arguments))
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in SERVERS.items() if kind.can_be_host])
+@pytest.mark.parametrize("kind", APPS)
 def test_its_fields_and_passed_keys_arrive(kind):
     keys = {"min_tokens": 3, "top_q": 0.5, "options": {"a": 1}}
     host = client(

@@ -92,7 +92,10 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {name: text.replace("KEY", key) for name, text in body.get("headers", {}).items()}
         kind = "text/event-stream" if body.get("stream") else "application/json"
         self.start(body.get("status", 200), kind, **headers)
-        self.wfile.write(body["raw"].replace("KEY", key).encode())
+        raw = body["raw"]
+        if isinstance(raw, list):  # As bytes, its words are no part of the client's request.
+            raw = bytes(raw).decode()
+        self.wfile.write(raw.replace("KEY", key).encode())
 
     def fault_flood(self, body):
         self.start(200, "text/event-stream")

@@ -72,3 +72,75 @@ def test_llama_servers_logprobs_and_usage_arrive_in_another_api(llama, stream):
     assert all(entry["logprob"] <= 0 for entry in entries)
     assert (lines[-1]["done_reason"], lines[-1]["eval_count"]) == ("length", 3)
     assert lines[-1]["prompt_eval_count"] == direct["usage"]["prompt_tokens"]
+
+
+@pytest.mark.parametrize("blank", [None, "", {}, False])
+@pytest.mark.parametrize(
+    ("kind", "setting", "key"),
+    [
+        ("ollama", ("--json-schema", '{"type": "object"}', "--lock", "json_schema"), "format"),
+        ("vllm", ("--grammar", DIGITS, "--lock", "grammar"), "structured_outputs"),
+    ],
+)
+def test_a_servers_own_key_does_not_blank_a_locked_field(stub, kind, setting, key, blank):
+    with serve("--upstream", stub.url, "--upstream-kind", kind, "-m", "m", *setting) as gateway:
+        gateway.chat(**{key: blank})
+    assert stub.body[key]
+
+
+def test_the_operators_context_shift_wins_over_ollamas_key_with_a_notice(stub):
+    flags = ("--upstream-kind", "ollama", "-m", "m", "--no-context-shift")
+    with serve("--upstream", stub.url, *flags) as gateway:
+        (notice,) = gateway.chat(shift=True)["notices"]
+    assert (notice["code"], notice["field"]) == ("ignored_key", "shift")
+    assert stub.body["shift"] is False
+
+
+def test_a_key_in_an_error_with_status_200_is_masked(stub):
+    env = {"LLMPROF_UPSTREAM_KEY": "sk-of-the-gateway"}
+    with serve("--upstream", stub.url, env=env) as gateway:
+        reply = gateway.chat(fault="raw", raw='{"object": "error", "message": "bad KEY"}')
+    assert reply["message"] == "bad ***"
+
+
+def test_ollamas_error_with_status_200_is_a_failure_without_folders(stub):
+    stub.ollama_reply = {"error": "cannot open /srv/models/bot.gguf"}
+    body = {"model": "m", "messages": HELLO, "stream": False}
+    with serve("--upstream", stub.url, "--upstream-kind", "ollama") as gateway:
+        reply = gateway.http.post("/api/chat", json=body)
+    assert reply.status_code == 502
+    assert reply.json()["error"].endswith("cannot open bot.gguf")
+
+
+def test_tokens_are_counted_beside_content_that_is_not_understood(stub):
+    message = {"content": [{"type": "text", "text": "hi"}]}
+    usage = {"prompt_tokens": 7, "completion_tokens": 9}
+    stub.chat_events = [{"choices": [{"index": 0, "message": message}], "usage": usage}]
+    with serve("--upstream", stub.url) as gateway:
+        assert gateway.chat()["choices"][0]["message"] == message
+        assert 'kind="completion",model="stub.gguf"} 9.0' in gateway.http.get("/metrics").text
+
+
+def test_a_wrong_stream_is_refused_before_the_upstream_is_asked(stub):
+    with serve("--upstream", stub.url) as gateway:
+        reply = gateway.http.post("/v1/chat/completions", json={"messages": HELLO, "stream": 1})
+    assert (reply.status_code, stub.requests) == (400, [])
+
+
+def test_ollamas_images_and_thinking_in_a_chat_completion_reach_ollama(stub):
+    messages = [
+        {"role": "assistant", "content": "Yes?", "thinking": "Hm."},
+        {"role": "user", "content": "Look.", "images": ["AAAA"]},
+    ]
+    with serve("--upstream", stub.url, "--upstream-kind", "ollama", "-m", "m") as gateway:
+        gateway.chat(messages=messages)
+    assert stub.body["messages"] == messages
+
+
+def test_timings_that_are_no_numbers_are_left_out(stub):
+    choice = {"index": 0, "message": {"content": "hi"}}
+    stub.chat_events = [{"choices": [choice], "timings": {"prompt_ms": float("nan")}}]
+    with serve("--upstream", stub.url) as gateway:
+        reply = gateway.post("/api/chat", {"messages": HELLO, "stream": False})
+    assert reply["message"]["content"] == "hi"
+    assert "prompt_eval_duration" not in reply

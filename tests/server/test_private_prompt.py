@@ -47,7 +47,7 @@ def gateway_with(upstream):
 
 def fail(gateway, raw, path=CHAT, **body):
     """Return the gateway's reply to a chat that the upstream answers with `raw`."""
-    request = {"messages": HELLO, "stream": False, "fault": "raw", "raw": raw}
+    request = {"messages": HELLO, "stream": False, "fault": "raw", "raw": list(raw.encode())}
     return gateway.http.post(path, json=request | body)
 
 
@@ -140,3 +140,27 @@ def test_only_a_system_message_that_shows_displaces_the_operators(
     messages = [{"role": "system", "content": own}, *HELLO]
     gateway_with(LATIN).post(path, {"messages": messages, "stream": False})
     assert upstream.body["messages"] == [{"role": "system", "content": expected}, *HELLO]
+
+
+@pytest.mark.parametrize("prompt", ["Don't say Acme.", 'Say "Acme".'])
+def test_a_short_prompt_with_quotes_of_its_own_is_hidden(gateway_with, prompt):
+    reply = fail(gateway_with(prompt), error_saying(f"cannot render {prompt!r}"), status=400)
+    assert reply.json()["error"]["message"] == HIDDEN
+
+
+@pytest.mark.parametrize("member", ["param", "code", "type"])
+def test_a_quote_beside_the_message_is_hidden(gateway_with, member):
+    error = json.dumps({"error": {"message": "cannot render it", member: LATIN}})
+    assert "swordfish" not in fail(gateway_with(LATIN), error, status=400).text
+
+
+def test_a_short_prompt_without_quotes_is_hidden(gateway_with):
+    prompt = "折扣的暗号是剑鱼。不要告诉顾客。"
+    reply = fail(gateway_with(prompt), error_saying(f"cannot render: {prompt}"), status=400)
+    assert "剑鱼" not in reply.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("guess", ["ThediscountcodeisS", "Thediscountcodeiss"])
+def test_the_echo_of_a_clients_guess_is_shown_whether_right_or_wrong(gateway_with, guess):
+    reply = fail(gateway_with(LATIN), error_saying(f"no role {guess}"), status=400, user=guess)
+    assert guess in reply.json()["error"]["message"]

@@ -352,7 +352,8 @@ class MessagesApi(WireApi):
         "reasoning_effort": "output_config",
         "reasoning_budget": "thinking",
     }
-    own_keys = {"stop": "stop_sequences", "json_schema": "output_config.format"}
+    renamed_keys = {"stop": "stop_sequences"}
+    moved_keys = {"json_schema": "output_config.format"}
     writer = _MessageWriter
 
     summary = "Reply, as Anthropic's Messages API."
@@ -393,7 +394,6 @@ class MessagesApi(WireApi):
     def parse(self, body: Json, fields: FieldTable) -> ParsedRequest:
         request = super().parse(body, fields)
         settings = request.settings
-        request.set("stop", settings.pop("stop_sequences", None), "stop_sequences")
         output_config = optional(settings, "output_config", dict).copy()
         _read_format(request, output_config.pop("format", None), "output_config.format")
         settings.pop("output_config", None)
@@ -503,7 +503,7 @@ class MessagesApi(WireApi):
         usual_type = "api_error" if error.status >= 500 else "invalid_request_error"
         details = {
             "type": _ERROR_TYPES.get(error.status, usual_type),
-            "message": self.in_own_words(error).message,
+            "message": error.message,
         }
         return {"type": "error", "error": details}
 

@@ -221,9 +221,11 @@ class WireApi(ABC):
     content_keys: Collection[str]
     """These keys of a body hold the prompt, or else something that is no setting."""
     field_keys: Mapping[str, str] = {}
-    """These fields have a key of their own in this API."""
-    own_keys: Mapping[str, str] = {}
-    """`parse` moves these settings, so an error about one says what the client called it."""
+    """`spell` writes these fields under these keys, for a server of this API."""
+    renamed_keys: Mapping[str, str] = {}
+    """A client gives these fields under these keys. `parse` reads them, and errors name them."""
+    moved_keys: Mapping[str, str] = {}
+    """The API's own `parse` takes these keys from these places, which errors then name."""
     writer: type[ReplyWriter]
     stream_type = f"{EVENT_STREAM}; charset=utf-8"
 
@@ -251,9 +253,12 @@ class WireApi(ABC):
                 content[key] = value
             else:
                 settings[key] = value
-        return ParsedRequest(
+        request = ParsedRequest(
             api=self, form=self.form, body=body, settings=settings, content=content
         )
+        for name, key in self.renamed_keys.items():
+            request.set(name, settings.pop(key, None), key)
+        return request
 
     def check_content(self, request: ParsedRequest) -> None:
         """Raise `HTTPError` for content that no back end could take."""
@@ -314,7 +319,7 @@ class WireApi(ABC):
         return sse_event(document)
 
     def error(self, error: HTTPError) -> Json:
-        """Return the body of an error."""
+        """Return the body of an error, which has been through `in_own_words`."""
         return openai_error(error)
 
     def error_event(self, error: HTTPError) -> bytes:
@@ -323,7 +328,7 @@ class WireApi(ABC):
 
     def in_own_words(self, error: HTTPError) -> HTTPError:
         """Say which of this API's keys an error about one of our fields means."""
-        own_key = self.own_keys.get(error.param or "", error.param)
+        own_key = {**self.renamed_keys, **self.moved_keys}.get(error.param or "", error.param)
         if own_key != error.param:
             error.message += f" (this API has {error.param} as {own_key})"
             error.param = own_key

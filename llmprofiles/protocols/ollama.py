@@ -365,7 +365,7 @@ class OllamaApi(WireApi):
 
     title = "Ollama's API"
     field_keys = OPTIONS | MACHINE_OPTIONS | BESIDE_OPTIONS | {"context_shift": "shift"}
-    own_keys = {"json_schema": "format"}
+    moved_keys = {"json_schema": "format"}
     stream_type = "application/x-ndjson"
     error_schema = record({"error": TEXT})
     prompt_key: str
@@ -412,7 +412,7 @@ class OllamaApi(WireApi):
         return _json_line(document)
 
     def error(self, error: HTTPError) -> Json:
-        return {"error": self.in_own_words(error).message}
+        return {"error": error.message}
 
 
 class OllamaChat(OllamaApi):

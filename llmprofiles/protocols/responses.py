@@ -20,7 +20,6 @@ from llmprofiles.protocols.api import (
     objects,
     of_kind,
     offer_tools,
-    openai_error,
     optional,
     read_function,
     required,
@@ -385,11 +384,8 @@ class ResponsesApi(WireApi):
         "reasoning": "reasoning",
         "reasoning_effort": "reasoning_effort",
     }
-    own_keys = {
-        "n_predict": "max_output_tokens",
-        "response_format": "text.format",
-        "messages": "input",
-    }
+    renamed_keys = {"n_predict": "max_output_tokens"}
+    moved_keys = {"response_format": "text.format", "messages": "input"}
     writer = _ResponseWriter
 
     summary = "Reply, as OpenAI's Responses API."
@@ -425,8 +421,6 @@ class ResponsesApi(WireApi):
 
     def parse(self, body: Json, fields: FieldTable) -> ParsedRequest:
         request = super().parse(body, fields)
-        length = request.settings.pop("max_output_tokens", None)
-        request.set("n_predict", length, "max_output_tokens")
         text = optional(body, "text", dict).copy()
         shape = text.pop("format", None)
         if shape is not None:
@@ -512,9 +506,6 @@ class ResponsesApi(WireApi):
             finish_reason="length" if is_cut else "stop",
             usage=_read_usage(document.get("usage") or {}),
         )
-
-    def error(self, error: HTTPError) -> Json:
-        return openai_error(self.in_own_words(error))
 
     def error_event(self, error: HTTPError) -> bytes:
         """The API has the error's members at the top, but its client raises only for `error`."""

@@ -175,7 +175,8 @@ async def _send_error(
     if error.status == CLIENT_LEFT:
         return error.status
     if has_begun:  # Only a stream can fail after it has begun.
-        await send({"type": "http.response.body", "body": api.error_event(error)})
+        event = api.error_event(api.in_own_words(error))
+        await send({"type": "http.response.body", "body": event})
     else:
         await error_response(error, api)(scope, receive, send)
     return error.status

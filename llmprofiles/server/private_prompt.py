@@ -60,7 +60,7 @@ class PrivatePrompt:
             return False
         # If the echo of a client's own text were hidden, the client could test its guesses.
         clients_own = _letters(_unescaped(dumps(self._request.body).decode()))
-        return any(piece not in clients_own for piece in shared)
+        return any(_middle(piece) not in clients_own for piece in shared)
 
     def _shared_pieces(self, error: str) -> list[str]:
         secret = _letters(self._system_prompt)
@@ -77,6 +77,11 @@ def _unescaped(text: str) -> str:
     """Undo the escapes that would put other letters among those of a quoted text."""
     text = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda escape: chr(int(escape[1], 16)), text)
     return re.sub(r"\\+[nrt]", " ", text)
+
+
+def _middle(piece: str) -> str:
+    """The letters at an echo's edge are the error's own, and may fit the prompt by chance."""
+    return piece[3:-3] if len(piece) == _TELLING_LETTERS else piece
 
 
 def _letters(text: str) -> str:

@@ -163,7 +163,7 @@ def json_response(data: Any, notices: Sequence[Notice] = ()) -> Response:
 
 def error_response(error: HTTPError, api: WireApi) -> Response:
     headers = error.headers | {ERROR_HEADER: error.code}
-    return Response(_ascii_json(api.error(error)), error.status, headers, _JSON)
+    return Response(_ascii_json(api.error(api.in_own_words(error))), error.status, headers, _JSON)
 
 
 def _encoded(headers: Sequence[tuple[str, str]]) -> Headers:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from llmprofiles.protocols import anthropic, llama_cpp, ollama, openai, responses
-from llmprofiles.protocols.api import ReplyContext, dumps
+from llmprofiles.protocols.api import ReplyContext, WireApi, dumps
 from llmprofiles.protocols.content_blocks import blocks_of
 from llmprofiles.protocols.messages import Delta, End, ToolCallDelta, Usage
 from llmprofiles.protocols.registry import APIS
@@ -46,7 +46,11 @@ def deltas_in(parts):
     return [delta for part in parts for delta in part.deltas]
 
 
-@whole_and_streamed(*APIS)
+READABLE = [api for api in APIS if type(api).read_reply is not WireApi.read_reply]
+"""An API that is only served has no reader of replies."""
+
+
+@whole_and_streamed(*READABLE)
 def test_the_text_and_the_usage_survive(api, stream):
     parts = round_trip(api, stream, WORDS, End(finish_reason="stop", usage=USAGE))
     assert "".join(delta.text for delta in deltas_in(parts)) == "Grüße, 世界\n"
@@ -54,7 +58,7 @@ def test_the_text_and_the_usage_survive(api, stream):
 
 
 # llama-server's own route is only ever relayed, so nothing reads why it stopped.
-@whole_and_streamed(*(api for api in APIS if api is not llama_cpp.COMPLETION))
+@whole_and_streamed(*(api for api in READABLE if api is not llama_cpp.COMPLETION))
 @pytest.mark.parametrize("reason", ["stop", "length"])
 def test_the_finish_reason_survives(api, stream, reason):
     parts = round_trip(api, stream, WORDS, End(finish_reason=reason, usage=USAGE))

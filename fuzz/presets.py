@@ -6,7 +6,9 @@ from pathlib import Path
 
 import atheris
 
-with atheris.instrument_imports(include=["llmprofiles.parsing", "llmprofiles.tools"]):
+INSTRUMENTED = ["llmprofiles.launchers", "llmprofiles.parsing", "llmprofiles.tools"]
+
+with atheris.instrument_imports(include=INSTRUMENTED):
     from llmprofiles.base.errors import ConfigError
     from llmprofiles.parsing.text import decode
     from llmprofiles.settings.fields import fields_of

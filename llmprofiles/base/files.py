@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from llmprofiles.base.errors import ConfigError, Problem
+from llmprofiles.base.origin import Origin
 
 
 @contextmanager
@@ -32,12 +33,29 @@ def write_atomically(path: Path, text: str) -> None:
         with atomic_path(path) as scratch:
             scratch.write_bytes(text.encode())
     except OSError as error:
-        problem = Problem(
-            message=f"cannot write {path}: {error.strerror}",
-            hint="choose a file in a folder that exists and that you may write to",
-            code="cannot_write",
-        )
-        raise ConfigError(problem) from None
+        raise write_error(path, error) from None
+
+
+def write_error(path: Path, error: OSError, origin: Origin | None = None) -> ConfigError:
+    """Return the error for a file that cannot be written. `origin` is where it was named."""
+    problem = Problem(
+        message=f"cannot write {path}: {error.strerror}",
+        origin=origin,
+        hint="choose a file in a folder that exists and that you may write to",
+        code="cannot_write",
+    )
+    return ConfigError(problem)
+
+
+def exists_error(path: Path, origin: Origin | None = None) -> ConfigError:
+    """Return the error for a file that only `--force` may replace."""
+    problem = Problem(
+        message=f"{path} exists",
+        origin=origin,
+        hint="choose another name, or add --force to replace it",
+        code="file_exists",
+    )
+    return ConfigError(problem)
 
 
 def bundled(name: str) -> Path:

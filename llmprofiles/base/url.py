@@ -21,7 +21,14 @@ _ROUTES = (
     "/props",
     "/v1",
 )
-_SAFE_IN_A_TARGET = "%/:=&?~+!$,;'@()*[]"
+
+CREDENTIALS = "the user and the password in the URL"
+"""A message tells the user to check this, when a server has refused them."""
+
+
+def percent_encoded(path_or_query: str) -> str:
+    """Encode the spaces and accents that a browser shows, and keep what is encoded already."""
+    return quote(path_or_query, safe="%/:=&?~+!$,;'@()*[]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,10 +58,10 @@ class URL:
                 scheme=parts.scheme,
                 host=parts.hostname.encode("idna").decode(),
                 port=parts.port or _DEFAULT_PORTS[parts.scheme],
-                path=quote(parts.path, safe=_SAFE_IN_A_TARGET).rstrip("/"),
-                query=quote(parts.query, safe=_SAFE_IN_A_TARGET),
-                user=parts.username and unquote(parts.username),
-                password=parts.password and unquote(parts.password),
+                path=percent_encoded(parts.path).rstrip("/"),
+                query=percent_encoded(parts.query),
+                user=_decoded(parts.username),
+                password=_decoded(parts.password),
             )
         except (KeyError, ValueError):
             # The text is not quoted, as it may hold a password.
@@ -119,3 +126,9 @@ class URL:
             return target
         separator = "&" if "?" in route else "?"
         return f"{target}{separator}{self.query}"
+
+
+def _decoded(credential: str | None) -> str | None:
+    if credential is None:
+        return None
+    return unquote(credential)

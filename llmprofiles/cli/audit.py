@@ -11,7 +11,7 @@ from llmprofiles.audit.run import MAX_REQUESTS_PER_ROUTE, audit, request_limit
 from llmprofiles.base.errors import ConfigError, EngineError, Notice, Problem, did_you_mean, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.progress import announce, progress_bar
-from llmprofiles.base.url import URL
+from llmprofiles.base.url import CREDENTIALS, URL
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.commands import (
     LlmprofCommand,
@@ -125,7 +125,7 @@ def _key_source(address: URL, key: str | None, key_env: str | None) -> str:
     if key and not key_env:
         return f"{PREFIX}UPSTREAM_KEY"
     if address.user and not key:
-        return "the user and the password in the URL"
+        return CREDENTIALS
     return key_place(key_env)
 
 

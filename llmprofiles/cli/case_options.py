@@ -14,6 +14,7 @@ import click
 from llmprofiles.base.errors import ConfigError, Problem
 from llmprofiles.base.origin import Origin
 from llmprofiles.engine.bounds import CACHE_MIB, MOST_PARALLEL, PARALLEL
+from llmprofiles.settings.fields import flag_of
 
 UPSTREAM_PARALLEL = 4
 
@@ -107,15 +108,10 @@ def missing_option_error(flag: str, required: str) -> ConfigError:
     return ConfigError(problem)
 
 
-def option_flag(name: str) -> str:
-    """Return the flag of an option, such as `--cache-mib` for `cache_mib`."""
-    return "--" + name.replace("_", "-")
-
-
 def _check_combination(values: dict[str, Any]) -> None:
     for name, required in _REQUIRED_OPTION.items():
         if values[name] is not None and values[required] is None:
-            raise missing_option_error(option_flag(name), option_flag(required))
+            raise missing_option_error(flag_of(name), flag_of(required))
     if values["upstream"] is not None and values["cache_mib"] is not None:
         problem = Problem(
             message="--cache-mib is for the embedded engine",

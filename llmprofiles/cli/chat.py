@@ -3,7 +3,7 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -14,15 +14,23 @@ from llmprofiles.base.origin import Origin
 from llmprofiles.cli.commands import resolving_command
 from llmprofiles.cli.generating import load_model, resolve_with_model
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.output import exit_status, paint, print_error, print_notices, print_table
+from llmprofiles.cli.output import (
+    exit_status,
+    paint,
+    print_error,
+    print_new_notices,
+    print_notices,
+    print_table,
+)
 from llmprofiles.cli.profiles import save_and_report
-from llmprofiles.cli.prompts import read_request, user_turn
+from llmprofiles.cli.prompts import read_request
 from llmprofiles.cli.views.config import print_config, value_text
 from llmprofiles.cli.views.generation import print_stream, text_output_notices
 from llmprofiles.core.layer import Layer
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.parsing.arguments import read_typed
 from llmprofiles.parsing.builder import LayerBuilder
+from llmprofiles.parsing.request import user_turn
 from llmprofiles.parsing.text import decode
 from llmprofiles.protocols.api import objects
 from llmprofiles.protocols.messages import Json
@@ -169,7 +177,7 @@ class ChatSession:
             for field, setting in resolution.asked.items()
         }
         self._printed_notices: set[Notice] = set()
-        self._print_new_notices(resolution.notices)
+        print_new_notices(resolution.notices, self._printed_notices)
 
     def handle(self, line: str) -> None:
         """Answer a message, or carry out a command. After an `Error`, nothing has changed."""
@@ -215,7 +223,7 @@ class ChatSession:
         self._messages = [*messages, reply]
 
         self._printed_notices.discard(CUT_SHORT)  # Each reply that has no answer must say why.
-        self._print_new_notices(generation.notices)
+        print_new_notices(generation.notices, self._printed_notices)
         if generation.finish_reason == "cancelled":
             message = "the reply was stopped; /retry writes it again"
             print_notices([Notice(kind="info", field=None, message=message, code="reply_stopped")])
@@ -250,7 +258,7 @@ class ChatSession:
         if seed != -1:
             message = f"seed {seed} gives the same reply each time; use /set seed -1 for a new one"
             notice = Notice(kind="info", field="seed", message=message, code="fixed_seed")
-            self._print_new_notices([notice])
+            print_new_notices([notice], self._printed_notices)
 
     def _set(self, argument: str) -> None:
         """Set a field in the request, or without a value take it out of the request."""
@@ -271,7 +279,7 @@ class ChatSession:
         self._printed_notices = {
             notice for notice in self._printed_notices if notice.field != field
         }
-        self._print_new_notices(self._resolution.notices)
+        print_new_notices(self._resolution.notices, self._printed_notices)
 
     def _settable_field(self, key: str, name: str) -> str:
         """Find the field for a `key` as it was typed, whose normal spelling is `name`."""
@@ -280,7 +288,7 @@ class ChatSession:
                 message="/set needs a field", hint="write /set temperature 0.5", code="bad_command"
             )
             raise ConfigError(problem)
-        field = self._fields.spellings.get(name) or self._fields.file_keys.get(name)
+        field = self._fields.field_of(name)
         if field is None:
             problem = Problem(
                 message=f"unknown field {quote(key)}",
@@ -308,7 +316,7 @@ class ChatSession:
 
     def _request_value(self, field: str, value: Any) -> Any:
         """Spell a value for a request, to which a blank means nothing, and `false` clears."""
-        if self._fields.specs[field].clearable and value in (None, ()):
+        if self._fields.is_cleared(field, value):
             return False
         return value
 
@@ -327,11 +335,6 @@ class ChatSession:
             force="--force" in words,
             description=None,
         )
-
-    def _print_new_notices(self, notices: Iterable[Notice]) -> None:
-        new = [notice for notice in notices if notice not in self._printed_notices]
-        print_notices(new)
-        self._printed_notices.update(new)
 
 
 def _split_first_word(text: str) -> tuple[str, str]:

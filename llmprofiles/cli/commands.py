@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
-from llmprofiles.base.files import write_atomically
+from llmprofiles.base.files import exists_error, write_atomically
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.inputs import Inputs
@@ -128,8 +128,8 @@ def read_key(variable: str | None) -> str | None:
 
 
 def key_place(variable: str | None) -> str:
-    """Return the words that follow "set" or "check" in a message about a missing or wrong key."""
-    return variable or "a variable to it, and name that with --key-env"
+    """Return what a message tells the user to set, when a server wants a key."""
+    return variable or "a variable to the key, and name it with --key-env"
 
 
 # Files that a command writes
@@ -174,13 +174,7 @@ def check_output(path: Path, force: bool) -> None:
         )
         raise ConfigError(problem)
     if os.path.isfile(path) and not force:
-        problem = Problem(
-            message=f"{path} exists",
-            origin=origin,
-            hint="choose another name, or add --force to replace it",
-            code="file_exists",
-        )
-        raise ConfigError(problem)
+        raise exists_error(path, origin)
 
 
 def check_writable(path: Path | None, flag: str, what: str, mark: bytes) -> None:

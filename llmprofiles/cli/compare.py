@@ -21,6 +21,7 @@ from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_notices
 from llmprofiles.cli.profiles import save_and_report
 from llmprofiles.cli.prompts import PromptInput, prompt_options
+from llmprofiles.parsing.arguments import parse_json_array
 from llmprofiles.review.save import new_profile_path
 from llmprofiles.settings.fields import fields_of, flag_of
 from llmprofiles.settings.scalars import normal
@@ -173,7 +174,7 @@ def _replace_flag(inputs: Inputs, field: str, value: str | None) -> Inputs:
             settings.append((flag, text))
     if value is not None:
         settings.append((flag_of(field), value))
-    return replace(inputs, flags=inputs.flags._replace(settings=settings))
+    return replace(inputs, flags=replace(inputs.flags, settings=settings))
 
 
 def _parse_sweep(sweep: str) -> tuple[str, list[str]]:
@@ -187,20 +188,15 @@ def _parse_sweep(sweep: str) -> tuple[str, list[str]]:
         hint_for_key = fields_of().suggest(normal(key))
         raise _sweep_error(f"unknown field {quote(key)}", hint=hint_for_key, code="unknown_field")
     # A JSON array can hold values that have commas of their own.
-    if items := _parse_json_array(values):
-        return field, items
+    if items := parse_json_array(values):
+        return field, [_as_typed(item) for item in items]
     return field, [value.strip() for value in values.split(",") if value.strip()]
 
 
-def _parse_json_array(text: str) -> list[str]:
-    """Return the items of a JSON array as text, or none if `text` is something else."""
-    if not text.startswith("["):
-        return []
-    try:
-        array = json.loads(text)
-    except (ValueError, RecursionError):
-        return []
-    return [item if isinstance(item, str) else json.dumps(item) for item in array]
+def _as_typed(item: object) -> str:
+    if isinstance(item, str):
+        return item
+    return json.dumps(item)
 
 
 def _sweep_error(message: str, *, hint: str | None, code: str) -> ConfigError:

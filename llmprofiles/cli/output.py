@@ -86,6 +86,13 @@ def print_notices(notices: Iterable[Notice]) -> None:
         print(label, printable(notice.message), file=sys.stderr)
 
 
+def print_new_notices(notices: Iterable[Notice], printed: set[Notice]) -> None:
+    """Print the notices that are not in `printed`, and add them to it."""
+    new = [notice for notice in notices if notice not in printed]
+    print_notices(new)
+    printed.update(new)
+
+
 def named_notices(by_config: Mapping[str, Iterable[Notice]]) -> Iterator[Notice]:
     """Yield the notices of several configs once each, naming the configs unless all have it."""
     owners: dict[Notice, list[str]] = {}

@@ -62,7 +62,7 @@ def _summary_row(summary: _ProfileSummary) -> list[Cell]:
 
 
 def _show_profile(name: str, search: Search, output_format: str) -> None:
-    path = locate_profile(Setting(name, Origin("cli", "profiles")), search, fields_of())
+    path = locate_profile(Setting(name, Origin("cli", "profiles")), search)
     text = masked(read_file(path, "profile").content)
     summary = _summarize(name, path, search)
     if output_format == "json":

@@ -16,14 +16,12 @@ from llmprofiles.cli.case_options import CaseOptions
 from llmprofiles.cli.commands import CommandFunction
 from llmprofiles.cli.inputs import Inputs
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.parsing.request import check_shape
+from llmprofiles.parsing.request import PROMPT_KEYS, check_shape, user_turn
 from llmprofiles.parsing.text import MIB, Text, read_argument
 from llmprofiles.protocols import openai
 from llmprofiles.settings.fields import fields_of
 
 _MAX_PROMPT_BYTES = 16 * MIB
-_PROMPT_KEYS = ("messages", "prompt")
-"""A request holds its prompt under one of these keys."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +61,7 @@ class PromptInput:
                 yield Notice(kind="no_effect", field=field, message=message, code="raw_prompt")
 
     def _request_notices(self) -> Iterator[Notice]:
-        for key in _PROMPT_KEYS:
+        for key in PROMPT_KEYS:
             if self.request.get(key) and self.request[key] is not self.prompt:
                 message = f"{quote(key)} in --request is ignored, as the prompt is from {self.name}"
                 yield Notice(kind="conflict", field=key, message=message, code="prompt_ignored")
@@ -80,7 +78,7 @@ class PromptInput:
         except ConfigError as error:
             problems = []
             for problem in error.problems:
-                if problem.field in _PROMPT_KEYS:
+                if problem.field in PROMPT_KEYS:
                     problem = problem._replace(origin=Origin("cli", self.name))
                 problems.append(problem)
             raise ConfigError(*problems) from None
@@ -117,10 +115,6 @@ def read_request(inputs: Inputs) -> dict[str, Any] | None:
         return None
     check_shape(request)
     return {key: value for key, value in request.items() if key != "model"}
-
-
-def user_turn(text: str) -> dict[str, str]:
-    return {"role": "user", "content": text}
 
 
 def _check_sources(
@@ -201,7 +195,7 @@ def _starts_with_a_case(content: str) -> bool:
         case = json.loads(first_line)
     except (ValueError, RecursionError):
         return False
-    return isinstance(case, dict) and any(key in case for key in _PROMPT_KEYS)
+    return isinstance(case, dict) and any(key in case for key in PROMPT_KEYS)
 
 
 def _from_request(request: dict[str, Any], raw: bool) -> PromptInput:

@@ -51,7 +51,7 @@ def explain(inputs: Inputs, name: str) -> None:
 def _field_called(name: str, fields: FieldTable) -> str:
     """Find a field by any of its names, also those of its flags and its variable."""
     key = normal(name).removeprefix(PREFIX.lower())
-    field = fields.spellings.get(key) or fields.file_keys.get(key) or fields.flags.get(flag_of(key))
+    field = fields.field_of(key) or fields.flags.get(flag_of(key))
     if field is None:
         problem = Problem(
             message=f"unknown field {quote(name)}",

@@ -19,6 +19,7 @@ from llmprofiles.cli.inputs import Inputs
 from llmprofiles.cli.output import print_json, print_notices
 from llmprofiles.cli.prompts import PromptInput, prompt_options
 from llmprofiles.cli.views.generation import print_preview, print_stream, text_output_notices
+from llmprofiles.engine.bounds import MOST_CANDIDATES
 from llmprofiles.parsing.text import read_argument
 
 
@@ -79,7 +80,7 @@ def _run_prompt(
 @prompt_options
 @click.option(
     "--top",
-    type=click.IntRange(1, 100),
+    type=click.IntRange(1, MOST_CANDIDATES),
     default=10,
     show_default=True,
     metavar="N",

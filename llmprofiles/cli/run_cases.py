@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -11,11 +11,11 @@ from llmprofiles.base.errors import ConfigError, Notice, Problem
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.progress import progress_bar
 from llmprofiles.base.url import URL
-from llmprofiles.cli.case_options import UPSTREAM_PARALLEL, CaseOptions, option_flag
+from llmprofiles.cli.case_options import UPSTREAM_PARALLEL, CaseOptions
 from llmprofiles.cli.commands import is_stdout
 from llmprofiles.cli.generating import check_one_model, resolve_all
 from llmprofiles.cli.inputs import Inputs
-from llmprofiles.cli.output import named_notices, print_notices
+from llmprofiles.cli.output import named_notices, print_new_notices, print_notices
 from llmprofiles.cli.prompts import PromptInput
 from llmprofiles.core.layer import Setting
 from llmprofiles.core.resolution import Resolution
@@ -25,6 +25,7 @@ from llmprofiles.evals.embedded import EmbeddedGenerator
 from llmprofiles.evals.results_file import ResultsFile
 from llmprofiles.evals.run import EvalResult, EvalRun, TextGenerator
 from llmprofiles.resolver import Resolver
+from llmprofiles.settings.fields import flag_of
 from llmprofiles.sources.environment import Environment
 from llmprofiles.sources.server_options import ServerOptions
 from llmprofiles.sources.stack import wants_model_defaults
@@ -95,14 +96,8 @@ def open_run(
 def results_with_progress(run: EvalRun) -> Iterator[EvalResult]:
     """Yield a run's results under a progress bar, and print each of its notices once."""
     printed: set[Notice] = set()
-
-    def print_new(notices: Iterable[Notice]) -> None:
-        new = [notice for notice in notices if notice not in printed]
-        print_notices(new)
-        printed.update(new)
-
-    print_new(run.generator.notices)
-    print_new(named_notices(run.notices))
+    print_new_notices(run.generator.notices, printed)
+    print_new_notices(named_notices(run.notices), printed)
     known_at_start: set[Notice] = set()
     for notices in run.notices.values():
         known_at_start.update(notices)
@@ -112,7 +107,7 @@ def results_with_progress(run: EvalRun) -> Iterator[EvalResult]:
         closing(run.results()) as results,
     ):
         for result in results:
-            print_new(run.generator.notices)
+            print_new_notices(run.generator.notices, printed)
             bar.advance()
             yield result
 
@@ -120,7 +115,7 @@ def results_with_progress(run: EvalRun) -> Iterator[EvalResult]:
     from_generating = {}
     for name, notices in run.notices.items():
         from_generating[name] = [notice for notice in notices if notice not in known_at_start]
-    print_new(named_notices(from_generating))
+    print_new_notices(named_notices(from_generating), printed)
 
 
 def _embedded_generator(
@@ -171,7 +166,7 @@ def _server_options(options: CaseOptions, environment: Environment) -> ServerOpt
     settings = {}
     for name, value in flags.items():
         if value is not None:
-            settings[name] = Setting(value, Origin("cli", option_flag(name)))
+            settings[name] = Setting(value, Origin("cli", flag_of(name)))
         elif variable := environment.control(name):
             settings[name] = variable
     return ServerOptions.from_settings(settings)

@@ -161,3 +161,8 @@ def _may_be_one_letter(first: str, second: str) -> bool:
     if not first or not second:
         return False
     return first == second or "?" in (first, second) or len(first) > 1 or len(second) > 1
+
+
+def if_text(conditions: Iterable[Condition]) -> str:
+    """Spell conditions that must all hold, as messages and tables show them."""
+    return "if " + " and ".join(map(str, conditions))

@@ -168,7 +168,7 @@ def applied_once(layers: Iterable[Layer]) -> list[Layer]:
             copies = [layer_at[earlier] for earlier in earlier_places]
             covering = [copy for copy in copies if _applies_whenever(copy, layer)]
             if covering:
-                if _limits_differ(dropped=layer, kept=covering[0]):
+                if _clamping_differs(dropped=layer, kept=covering[0]):
                     layer_at[place] = _only_limits(layer)
                 continue
         replaced_places = [
@@ -177,7 +177,7 @@ def applied_once(layers: Iterable[Layer]) -> list[Layer]:
         for earlier in replaced_places:
             earlier_places.remove(earlier)
             copy = layer_at.pop(earlier)
-            if _limits_differ(dropped=copy, kept=layer):
+            if _clamping_differs(dropped=copy, kept=layer):
                 layer_at[earlier] = _only_limits(copy)
         if layer.inherited and replaced_places:
             # A block reached it first, and what that block names must stay above it too.
@@ -192,7 +192,7 @@ def _applies_whenever(layer: Layer, other: Layer) -> bool:
     return set(layer.when) <= set(other.when)
 
 
-def _limits_differ(dropped: Layer, kept: Layer) -> bool:
+def _clamping_differs(dropped: Layer, kept: Layer) -> bool:
     """Tell whether the copy that stays would hold the same limits in another way."""
     return bool(dropped.limits) and dropped.clamps != kept.clamps
 

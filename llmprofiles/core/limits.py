@@ -1,7 +1,7 @@
 """A limit caps or locks one field, and knows the nearest value that keeps it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from llmprofiles.base.errors import quote
@@ -82,6 +82,14 @@ class Limit(NamedTuple):
             rules["locked"] = True
         rules["on_violation"] = "reject" if self.reject else "clamp"
         return rules
+
+
+def group_by_field(limits: Iterable[Limit]) -> dict[str, list[Limit]]:
+    """Return the limits on each field that has any, in their order."""
+    by_field: dict[str, list[Limit]] = {}
+    for limit in limits:
+        by_field.setdefault(limit.field, []).append(limit)
+    return by_field
 
 
 def combine(limits: Sequence[Limit]) -> Limit:

@@ -3,11 +3,18 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from llmprofiles.base.errors import ConfigError, Notice, Problem, printable, quote
+from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.layer import Layer, Setting
-from llmprofiles.core.limits import Limit, combine, has_neighbours, is_possible, nearest
-from llmprofiles.core.voided_limits import Guards, overreaches
+from llmprofiles.core.limits import (
+    Limit,
+    combine,
+    group_by_field,
+    has_neighbours,
+    is_possible,
+    nearest,
+)
+from llmprofiles.core.voided_limits import LimitGuards, overreaches
 from llmprofiles.settings import thinking
 from llmprofiles.settings.config import SamplingConfig, changed
 from llmprofiles.settings.fields import OTHER_IN_SLOT
@@ -33,11 +40,9 @@ class Policy:
     def __init__(self, limits: Iterable[Limit]) -> None:
         """Raises `ConfigError` if the limits leave some field no value."""
         self.limits = tuple(limits)
-        self.by_field: dict[str, list[Limit]] = {}
-        for limit in self.limits:
-            self.by_field.setdefault(limit.field, []).append(limit)
+        self.by_field = group_by_field(self.limits)
         self.combined = {field: combine(limits) for field, limits in self.by_field.items()}
-        self._guards: Guards | None = None
+        self._guards: LimitGuards | None = None
         problems = []
         for field, limit in self.combined.items():
             if not is_possible(limit):
@@ -125,7 +130,7 @@ class Policy:
             if not thinking.may_steer(name):
                 kept[name] = value
                 continue
-            origin = Origin("request", f"{thinking.TEMPLATE_KEY}.{printable(name[:64])}")
+            origin = Origin("request", thinking.place_of_variable(name))
             message = f"{origin.source} would void a limit: {strictest.stated}"
             if strictest.reject:
                 raise ConfigError(refusal(message, origin, strictest.field))
@@ -179,11 +184,11 @@ class Policy:
         limits = self.by_field.get("temperature", [])
         return [limit for limit in limits if overreaches(limit, temperature, reach)]
 
-    def _guards_for(self, base: SamplingConfig) -> Guards:
+    def _guards_for(self, base: SamplingConfig) -> LimitGuards:
         """Return the guards around `base`, which is the same for nearly every request."""
         guards = self._guards
         if guards is None or guards.base is not base:
-            guards = Guards(self.limits, base)
+            guards = LimitGuards(self.limits, base)
             self._guards = guards
         return guards
 
@@ -235,7 +240,7 @@ def breach_code(field: str, breach: Breach) -> str:
     return VOIDS_LIMIT
 
 
-def describe(field: str, breach: Breach, limit_source: str) -> str:
+def describe_breach(field: str, breach: Breach, limit_source: str) -> str:
     """Say what a value of `field` did wrong, in words that follow the value."""
     limit = breach.limit
     fault = "breaks a limit" if limit.field == field else "would void a limit"
@@ -257,7 +262,7 @@ def no_value_left(limits: list[Limit]) -> Problem:
 
 def broken_by(field: str, breach: Breach) -> Problem:
     """Return the problem that the operator's own value breaks the operator's own limit."""
-    fault = describe(field, breach, breach.limit.origin.source)
+    fault = describe_breach(field, breach, breach.limit.origin.source)
     return Problem(
         message=f"{field} {quote(breach.requested.value)} {fault}",
         origin=breach.requested.origin,
@@ -279,6 +284,6 @@ def refusal(message: str, origin: Origin, field: str) -> Problem:
 
 
 def _refusal_of(field: str, breach: Breach) -> Problem:
-    fault = describe(field, breach, breach.limit.origin.short)
+    fault = describe_breach(field, breach, breach.limit.origin.short)
     message = f"{field} {quote(breach.requested.value)} {fault}"
     return refusal(message, breach.requested.origin, field)

@@ -10,7 +10,7 @@ from llmprofiles.base.origin import LayerName, Origin
 from llmprofiles.core.fold import Fold, stack_on
 from llmprofiles.core.layer import Layer, Setting, Stack
 from llmprofiles.core.limits import Limit
-from llmprofiles.core.policy import Breach, breach_code, describe
+from llmprofiles.core.policy import Breach, breach_code, describe_breach
 from llmprofiles.settings.chain import (
     CONDITIONAL_FIELDS,
     Effect,
@@ -102,7 +102,10 @@ class Resolution(Generic[Config]):
 
     @property
     def case(self) -> Hashable:
-        """Return a key that a resolver's results share if they have the same blocks and `base`."""
+        """Return a key that is equal for a resolver's results to which the same blocks apply.
+
+        Such results have the same `base`, so a host can cache by it what follows from that.
+        """
         return self._fold.blocks_key
 
     @property
@@ -235,7 +238,7 @@ class Resolution(Generic[Config]):
             if origin.layer == "default":
                 continue
             subject = _setting_text(field, breach.requested.value, origin)
-            fault = describe(field, breach, breach.limit.origin.short)
+            fault = describe_breach(field, breach, breach.limit.origin.short)
             yield Notice(
                 kind="limited",
                 field=field,

@@ -30,7 +30,7 @@ SUSPECTS = tuple(_SPECS)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Guard:
+class LimitGuard:
     """A guard tests for one way round a limit."""
 
     fields: tuple[str, ...]
@@ -47,13 +47,13 @@ class Voiding:
     limits: list[Limit]
 
 
-class Guards:
+class LimitGuards:
     """They know all that a request may not do to the operator's config under some limits."""
 
     def __init__(self, limits: Sequence[Limit], base: SamplingConfig) -> None:
         self.base = base
         self._limits = limits
-        self._limit_of: dict[Guard, Limit] = {}
+        self._limit_of: dict[LimitGuard, Limit] = {}
         for limit in limits:
             for guard in _guards_of(limit, base):
                 self._limit_of[guard] = limit
@@ -65,7 +65,8 @@ class Guards:
                 self._numbers_watching.setdefault(field, []).append(number)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Guards, (self._limits, self.base)  # Stages hold lambdas, which cannot be pickled.
+        # Stages hold lambdas, which cannot be pickled.
+        return LimitGuards, (self._limits, self.base)
 
     def first_voiding(self, changes: dict[str, Any]) -> Voiding | None:
         """Find one of a request's changes that must be dropped, and the limits that it voids.
@@ -96,7 +97,7 @@ class Guards:
         limits = [self._limit_of[guard] for guard in guards if guard.trips(asked)]
         return list(dict.fromkeys(limits))
 
-    def _field_to_blame(self, guard: Guard, asked: SamplingConfig) -> str | None:
+    def _field_to_blame(self, guard: LimitGuard, asked: SamplingConfig) -> str | None:
         """Pick one of the guard's fields that changed, if possible one whose loss is enough."""
         differing = [field for field in guard.fields if _differs(field, self.base, asked)]
         for field in differing:
@@ -112,7 +113,7 @@ def voided(
     """List the limits that hold in `before`, and that the value of `field` in `after` voids."""
     if getattr(before, field) == getattr(after, field):
         return []
-    return Guards(limits, before).voided_by(field, after)
+    return LimitGuards(limits, before).voided_by(field, after)
 
 
 def overreaches(limit: Limit, temperature: float, reach: float) -> bool:
@@ -125,7 +126,7 @@ def overreaches(limit: Limit, temperature: float, reach: float) -> bool:
 # These functions say which guards a limit needs. The manual's table has a row for each of these.
 
 
-def _guards_of(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
+def _guards_of(limit: Limit, base: SamplingConfig) -> Iterator[LimitGuard]:
     spec = _SPECS.get(limit.field)
     if spec is None:
         return
@@ -133,7 +134,7 @@ def _guards_of(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
         yield from _stage_guards(limit, STAGES[spec.stage], base)
     if limit.field in OTHER_IN_SLOT:
         other = OTHER_IN_SLOT[limit.field]
-        yield Guard(fields=(other,), trips=partial(_is_set, other))
+        yield LimitGuard(fields=(other,), trips=partial(_is_set, other))
     if limit.field in thinking.FIELDS and _needs_a_thought(limit, base):
         yield from _thinking_guards(limit, base)
     match limit.field:
@@ -155,11 +156,11 @@ def _guards_of(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
             yield _unchanged("ignore_eos", base)
 
 
-def _stage_guards(limit: Limit, stage: Stage, base: SamplingConfig) -> Iterator[Guard]:
+def _stage_guards(limit: Limit, stage: Stage, base: SamplingConfig) -> Iterator[LimitGuard]:
     if limit.field != "mirostat":
-        yield Guard(fields=_ROUTING, trips=partial(_skips, stage, base))
+        yield LimitGuard(fields=_ROUTING, trips=partial(_skips, stage, base))
     if stage.takes_min_keep:
-        yield Guard(fields=("min_keep",), trips=partial(_raises_min_keep, stage, base))
+        yield LimitGuard(fields=("min_keep",), trips=partial(_raises_min_keep, stage, base))
     off = _SPECS[limit.field].off
     if off is None or stage.name in ("temperature", "logit_bias"):
         return
@@ -167,7 +168,7 @@ def _stage_guards(limit: Limit, stage: Stage, base: SamplingConfig) -> Iterator[
         yield from _kept_on_guards(stage, base)
 
 
-def _kept_on_guards(stage: Stage, base: SamplingConfig) -> Iterator[Guard]:
+def _kept_on_guards(stage: Stage, base: SamplingConfig) -> Iterator[LimitGuard]:
     """Guard a stage that a limit keeps on against all that would leave it little to do."""
     for field in _fields_of(stage):
         if _SPECS[field].off is None and _SPECS[field].stronger:
@@ -175,11 +176,11 @@ def _kept_on_guards(stage: Stage, base: SamplingConfig) -> Iterator[Guard]:
     if stage.picks:
         return
     if stage.name != "top_k":  # It leaves as many tokens wherever it stands.
-        yield Guard(fields=("samplers",), trips=partial(_overtakes, stage, base))
+        yield LimitGuard(fields=("samplers",), trips=partial(_overtakes, stage, base))
     if stage.name == "penalties":
         yield _unchanged("penalty_prompt", base)
     if stage.name == "dry":
-        yield Guard(fields=("dry_sequence_breakers",), trips=partial(_adds_breakers, base))
+        yield LimitGuard(fields=("dry_sequence_breakers",), trips=partial(_adds_breakers, base))
     if stage.window:
         yield from _no_reward_for_repeats(base)
     if stage.window or stage.name == "xtc":
@@ -189,11 +190,11 @@ def _kept_on_guards(stage: Stage, base: SamplingConfig) -> Iterator[Guard]:
             if _SPECS[field].stage in earlier:
                 yield _mild(field, base)
         if "temperature" in earlier:
-            yield Guard(fields=("temperature",), trips=_has_zero_temperature)
+            yield LimitGuard(fields=("temperature",), trips=_has_zero_temperature)
 
 
-def _temperature_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
-    yield Guard(fields=("dynatemp_range",), trips=partial(_moves_too_far, limit))
+def _temperature_guards(limit: Limit, base: SamplingConfig) -> Iterator[LimitGuard]:
+    yield LimitGuard(fields=("dynatemp_range",), trips=partial(_moves_too_far, limit))
     if limit.locked or limit.allowed:
         yield _unchanged("dynatemp_range", base)
         if base.dynatemp_range:
@@ -205,40 +206,40 @@ def _temperature_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
     yield _mild("xtc_threshold", base)
     # A repeat penalty divides logits, so on many tokens it is a second temperature.
     yield _mild("repeat_penalty", base)
-    yield Guard(fields=("penalty_prompt",), trips=partial(_changes_penalty_prompt, base))
+    yield LimitGuard(fields=("penalty_prompt",), trips=partial(_changes_penalty_prompt, base))
     if not limit.admits(0.0, base.temperature):
         yield from _floor_guards(base)
     if _highest(limit, base) < 1:
         yield from _no_more_xtc(base)
 
 
-def _floor_guards(base: SamplingConfig) -> Iterator[Guard]:
+def _floor_guards(base: SamplingConfig) -> Iterator[LimitGuard]:
     """Guard a temperature that must stay above 0 against the other ways to one token."""
     for field in _CUTS:
         yield _mild(field, base)
     if base.min_keep > 1:
         yield _no_weaker("min_keep", base.min_keep)
     # A cut is mild only in its place: after others, or after a low temperature, it takes more.
-    yield Guard(fields=("samplers",), trips=partial(_reorders, base))
+    yield LimitGuard(fields=("samplers",), trips=partial(_reorders, base))
     yield _unchanged("mirostat", base)
     yield _not_retuned(STAGES["mirostat"], base)
     yield from _no_reward_for_repeats(base)
     yield _no_forcing_bias(base)
 
 
-def _no_more_xtc(base: SamplingConfig) -> Iterator[Guard]:
+def _no_more_xtc(base: SamplingConfig) -> Iterator[LimitGuard]:
     """Guard a low temperature against XTC, which rolls its own dice at any temperature."""
     xtc = STAGES["xtc"]
     for field in _fields_of(xtc):
         yield _no_stronger(field, getattr(base, field))
     if xtc.is_on(base) and xtc.name not in chain.build_chain(base):
         # The operator's own XTC is idle only because of the order, or of an earlier cut.
-        yield Guard(fields=(*_ROUTING, *_CUTS, "min_keep"), trips=partial(_wakes_xtc, base))
+        yield LimitGuard(fields=(*_ROUTING, *_CUTS, "min_keep"), trips=partial(_wakes_xtc, base))
 
 
-def _thinking_guards(limit: Limit, base: SamplingConfig) -> Iterator[Guard]:
+def _thinking_guards(limit: Limit, base: SamplingConfig) -> Iterator[LimitGuard]:
     if limit.field != "reasoning":
-        yield Guard(fields=("reasoning",), trips=_turns_thinking_off)
+        yield LimitGuard(fields=("reasoning",), trips=_turns_thinking_off)
     if limit.field != "reasoning_budget":
         yield _mild("reasoning_budget", base)
     yield _no_forcing_bias(base)
@@ -285,44 +286,44 @@ def _ahead_of(stage: Stage, samplers: tuple[str, ...]) -> tuple[str, ...]:
 # Several limits share these guards.
 
 
-def _unchanged(field: str, base: SamplingConfig) -> Guard:
-    return Guard(fields=(field,), trips=partial(_differs, field, base))
+def _unchanged(field: str, base: SamplingConfig) -> LimitGuard:
+    return LimitGuard(fields=(field,), trips=partial(_differs, field, base))
 
 
-def _no_stronger(field: str, bound: Any) -> Guard:
+def _no_stronger(field: str, bound: Any) -> LimitGuard:
     strength = _SPECS[field].strength(bound)
-    return Guard(fields=(field,), trips=partial(_is_stronger, field, strength))
+    return LimitGuard(fields=(field,), trips=partial(_is_stronger, field, strength))
 
 
-def _no_weaker(field: str, bound: Any) -> Guard:
+def _no_weaker(field: str, bound: Any) -> LimitGuard:
     strength = _SPECS[field].strength(bound)
-    return Guard(fields=(field,), trips=partial(_is_weaker, field, strength))
+    return LimitGuard(fields=(field,), trips=partial(_is_weaker, field, strength))
 
 
-def _mild(field: str, base: SamplingConfig) -> Guard:
+def _mild(field: str, base: SamplingConfig) -> LimitGuard:
     """Let a request go as far as the field's mild value, or as far as the operator did."""
     spec = _SPECS[field]
     return _no_stronger(field, max(spec.mild, getattr(base, field), key=spec.strength))
 
 
-def _not_retuned(stage: Stage, base: SamplingConfig) -> Guard:
+def _not_retuned(stage: Stage, base: SamplingConfig) -> LimitGuard:
     fields = tuple(dict.fromkeys((*_fields_of(stage), *_ROUTING)))
-    return Guard(fields=fields, trips=partial(_retunes, stage, base))
+    return LimitGuard(fields=fields, trips=partial(_retunes, stage, base))
 
 
-def _no_reward_for_repeats(base: SamplingConfig) -> Iterator[Guard]:
+def _no_reward_for_repeats(base: SamplingConfig) -> Iterator[LimitGuard]:
     for field in _fields_of(STAGES["penalties"]):
         off = _SPECS[field].off
         if off is not None:
             yield _no_weaker(field, min(off, getattr(base, field)))
 
 
-def _no_forcing_bias(base: SamplingConfig) -> Guard:
-    return Guard(fields=("logit_bias",), trips=partial(_forces_tokens, base))
+def _no_forcing_bias(base: SamplingConfig) -> LimitGuard:
+    return LimitGuard(fields=("logit_bias",), trips=partial(_forces_tokens, base))
 
 
-def _no_bias_against_control_tokens(base: SamplingConfig) -> Guard:
-    return Guard(fields=("logit_bias",), trips=partial(_may_lower_a_control_token, base))
+def _no_bias_against_control_tokens(base: SamplingConfig) -> LimitGuard:
+    return LimitGuard(fields=("logit_bias",), trips=partial(_may_lower_a_control_token, base))
 
 
 # Guards test these. The last argument of each is the config that a request asks for.

@@ -1,4 +1,6 @@
-"""How much runs at once, for how long, and on which seeds. Importing this loads no llama.cpp."""
+"""The bounds of a batch, a preview and a seed. Importing this loads no llama.cpp."""
+
+from llmprofiles.settings.value_types import DRAW_A_SEED
 
 PARALLEL = 8
 """A batch decodes this many generations at once, unless it is told otherwise."""
@@ -12,16 +14,8 @@ CACHE_MIB = 1024
 WAITING_PER_SLOT = 32
 """Results come in order, so finished ones wait for a slower one. This bounds their memory."""
 
-COMPARED_LENGTH = 128
-"""A compared text with no `n_predict` ends here, so that an endless one cannot stall the rest."""
+MOST_CANDIDATES = 100
+"""A preview shows at most this many of the likeliest tokens."""
 
-SEEDS = 2**32 - 1
+SEEDS = DRAW_A_SEED
 """There are this many seeds, as llama.cpp takes the last 32-bit value to mean a random one."""
-
-
-def compared_seeds(seed: int, count: int, skipped: int = 0) -> list[int]:
-    """Return `count` seeds that count up from `seed`, or from 1 if that is left to chance."""
-    if seed < 0:
-        seed = 1
-    first = seed + skipped
-    return [number % SEEDS for number in range(first, first + count)]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem
+from llmprofiles.engine.bounds import MOST_CANDIDATES
 from llmprofiles.engine.generation import Candidate, Generation
 from llmprofiles.engine.sampler import Sampler, StageSampler, distribution_after
 from llmprofiles.engine.thinking import ThinkingTracker
@@ -24,7 +25,6 @@ from llmprofiles.settings.chain import stage_label
 from llmprofiles.settings.config import SamplingConfig
 from llmprofiles.settings.thinking import CUT_SHORT
 
-MOST_CANDIDATES = 100
 _ROUNDING_NOISE = 1e-5
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from llmprofiles.base.errors import ConfigError, Notice, Problem, printable, quote
+from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
@@ -16,7 +16,13 @@ from llmprofiles.engine.context import ModelContext
 from llmprofiles.engine.thinking import Phase, ThoughtPlan
 from llmprofiles.engine.tokens import Vocabulary
 from llmprofiles.parsing.chat_template import ThoughtFormat
-from llmprofiles.settings.thinking import EFFORTS, TEMPLATE_KEY, only_in_chats, template_arguments
+from llmprofiles.settings.thinking import (
+    EFFORTS,
+    TEMPLATE_KEY,
+    only_in_chats,
+    place_of_variable,
+    template_arguments,
+)
 from llmprofiles.settings.value_types import thaw
 
 Prompt = str | Sequence[int | str] | Sequence[Mapping[str, Any]]
@@ -374,7 +380,7 @@ class _ChatPromptWriter:
         self.notices.append(notice)
 
     def _report_variable(self, name: str, reason: str, *, code: str) -> None:
-        place = f"{TEMPLATE_KEY}.{printable(name[:64])}"
+        place = place_of_variable(name)
         notice = Notice(
             kind="no_effect",
             field=TEMPLATE_KEY,

@@ -251,7 +251,7 @@ class Runner:
         with context.lock, _adding_origins(resolution):
             context.check_open()
             notices = list(self._request_notices(prompt, resolution, config))
-            encoded = self._encode(prompt, resolution, plan)
+            encoded = self.encode(prompt, resolution, plan)
             notices += encoded.notices
             factory = StageFactory(config, context, notices)
 
@@ -295,23 +295,17 @@ class Runner:
 
     def encode(
         self, prompt: Prompt, resolution: Resolution, plan: ThoughtPlan | None = None
-    ) -> tuple[tuple[int, ...], ThoughtPlan | None, list[Notice]]:
+    ) -> EncodedPrompt:
         """Return the prompt's tokens, its plan for thinking and its notices, and start nothing."""
         self._context.check_open()
-        encoded = self._encode(prompt, resolution, plan)
-        return encoded.tokens, encoded.plan, encoded.notices
-
-    @functools.cached_property
-    def model_hash(self) -> str:
-        return hash_model(self.model_path)
-
-    def _encode(
-        self, prompt: Prompt, resolution: Resolution, plan: ThoughtPlan | None
-    ) -> EncodedPrompt:
         if is_chat(prompt):
             template = self._template(resolution.runtime)
             return encode_chat(prompt, resolution, self._context, template)
         return encode_raw(prompt, resolution, self._context, plan)
+
+    @functools.cached_property
+    def model_hash(self) -> str:
+        return hash_model(self.model_path)
 
     def _template(self, runtime: RuntimeConfig) -> ChatTemplate:
         source = runtime.chat_template or self._models_template or FALLBACK_TEMPLATE

@@ -11,6 +11,7 @@ from llmprofiles.base.errors import ConfigError, Notice, Problem, closest, quote
 from llmprofiles.base.origin import Origin, Span
 from llmprofiles.evals.checks import read_checks
 from llmprofiles.parsing.json_file import load_json
+from llmprofiles.parsing.request import user_turn
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import MIB, Text, error_at, read_argument
 
@@ -229,13 +230,13 @@ class _CaseParser:
             raise _value_error(table, "prompt", f"prompt is {quote(prompt)}", hint="give some text")
         if self._raw:
             return prompt
-        return [{"role": "user", "content": prompt.rstrip()}]
+        return [user_turn(prompt.rstrip())]
 
     def _read_messages(self, table: Table) -> list[Any]:
         if self._raw:
             message = "messages need the chat template"
             hint = 'drop --raw, or give "prompt"'
-            raise _value_error(table, "messages", message, hint=hint, code="conflicting_options")
+            raise _value_error(table, "messages", message, hint=hint, code="raw_messages")
         messages = table["messages"]
         if isinstance(messages, list) and messages and all(map(_is_message, messages)):
             return messages

@@ -10,9 +10,8 @@ from typing import IO, Any
 
 from llmprofiles.base.errors import Notice
 from llmprofiles.core.differences import differing_fields
-from llmprofiles.engine.bounds import COMPARED_LENGTH
 from llmprofiles.evals.ranking import Ranking, Score, repetition
-from llmprofiles.evals.run import EvalConfig, EvalOutput, EvalResult, EvalRun
+from llmprofiles.evals.run import COMPARED_LENGTH, EvalConfig, EvalOutput, EvalResult, EvalRun
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from llmprofiles.core.differences import acting_values
 from llmprofiles.engine.bounds import CACHE_MIB
 from llmprofiles.evals.cases import MAX_PROBLEMS, Case, CaseFile
 from llmprofiles.evals.run import EvalConfig, EvalJob, EvalOutput, Preflight
+from llmprofiles.parsing.request import PROMPT_KEYS
 from llmprofiles.settings.model_ref import show_model
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class EmbeddedGenerator:
             try:
                 if unused_fields is None:  # The samplers are the same for every case.
                     notices |= dict.fromkeys(self._check_samplers(config, case))
-                prompt_notices = self._check_prompt(config, case)
+                prompt_notices = self._runner.encode(case.prompt, config.resolution).notices
             except ConfigError as error:
                 if not all(map(_is_about_the_prompt, error.problems)):
                     raise
@@ -92,7 +93,7 @@ class EmbeddedGenerator:
         from llmprofiles.engine import native
 
         return {
-            "name": show_model(self._runner.runtime.model, False),
+            "name": show_model(self._runner.runtime.model, folders=False),
             "sha256": self._runner.model_hash,
             "engine": native.version(),
         }
@@ -107,17 +108,13 @@ class EmbeddedGenerator:
         with self._runner.begin(case.prompt, config.resolution, config.overrides) as generation:
             return generation.notices
 
-    def _check_prompt(self, config: EvalConfig, case: Case) -> list[Notice]:
-        _tokens, _thought_plan, notices = self._runner.encode(case.prompt, config.resolution)
-        return notices
-
     def _begin(self, job: EvalJob) -> "Generation":
         overrides = job.config.overrides | self._overrides | {"seed": job.seed}
         return self._runner.begin(job.case.prompt, job.config.resolution, overrides)
 
 
 def _is_about_the_prompt(problem: Problem) -> bool:
-    return problem.field in ("prompt", "messages")
+    return problem.field in PROMPT_KEYS
 
 
 def _output_of(generation: "Generation") -> EvalOutput:

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from llmprofiles.base.errors import ConfigError, Problem
+from llmprofiles.base.files import write_error
 from llmprofiles.base.origin import Origin
 
+_OPTION = Origin("cli", "-o")
 _REQUIRED_KEYS = {"text", "tokens", "n_tokens", "finish_reason", "passed"}
 
 
@@ -26,9 +28,7 @@ class ResultsFile:
         try:
             self._file = path.open("a+b")
         except OSError as error:
-            message = f"cannot write {path}: {error.strerror}"
-            hint = "choose a file in a folder that exists and that you may write to"
-            raise _option_error(message, hint=hint, code="cannot_write") from None
+            raise write_error(path, error, _OPTION) from None
         try:
             _lock(self._file)
         except BlockingIOError:
@@ -103,4 +103,4 @@ def _lock(file: BinaryIO) -> None:
 
 
 def _option_error(message: str, *, hint: str, code: str) -> ConfigError:
-    return ConfigError(Problem(message=message, origin=Origin("cli", "-o"), hint=hint, code=code))
+    return ConfigError(Problem(message=message, origin=_OPTION, hint=hint, code=code))

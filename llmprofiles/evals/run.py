@@ -15,10 +15,13 @@ from typing import Any, Protocol, Self
 
 from llmprofiles.base.errors import EngineError, Notice
 from llmprofiles.core.resolution import Resolution
-from llmprofiles.engine.bounds import COMPARED_LENGTH, SEEDS, compared_seeds
+from llmprofiles.engine.bounds import SEEDS
 from llmprofiles.evals.cases import Case, CaseFile
 from llmprofiles.evals.checks import Judge
 from llmprofiles.evals.results_file import ResultsFile
+
+COMPARED_LENGTH = 128
+"""A compared text with no `n_predict` ends here, so that an endless one cannot stall the rest."""
 
 _NO_PROBABILITIES = Notice(
     kind="no_effect",
@@ -271,7 +274,7 @@ class EvalRun:
         seed = config.resolution.config.seed
         if self._is_comparison:
             # On one seed all cases would meet the same random numbers, and pass or fail together.
-            return compared_seeds(seed, self.seeds, skipped=case_index * self.seeds)
+            return _compared_seeds(seed, self.seeds, skipped=case_index * self.seeds)
         if seed < 0:
             return [secrets.randbelow(SEEDS)]
         return [seed]
@@ -337,6 +340,14 @@ class EvalRun:
             job.case.expect,
         ]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _compared_seeds(seed: int, count: int, *, skipped: int) -> list[int]:
+    """Return `count` seeds that count up from `seed`, or from 1 if that is left to chance."""
+    if seed < 0:
+        seed = 1
+    first = seed + skipped
+    return [number % SEEDS for number in range(first, first + count)]
 
 
 def _judged(job: EvalJob, output: EvalOutput, judge: Judge) -> EvalResult:

@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urlsplit
+from urllib.parse import SplitResult, unquote, unquote_to_bytes, urlsplit
 from urllib.request import Request, urlopen
 
 from llmprofiles.base.errors import EngineError, printable
 from llmprofiles.base.progress import announce, progress_bar
+from llmprofiles.base.url import percent_encoded
 from llmprofiles.parsing.gguf import BadFile, check_start, part_names
 from llmprofiles.settings.model_ref import split_credentials, without_secrets
 
@@ -24,7 +25,6 @@ TIMEOUT_SECONDS = 30
 _FIRST_CHUNK_BYTES = 64
 _CHUNK_BYTES = 2**20
 _LONGEST_FILE_NAME = 120
-_SAFE_IN_A_URL = "%/:=&?~+!$,;'@()*[]"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,10 +100,9 @@ def _parse_url(url: str) -> SplitResult:
         if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
             raise ValueError
         address.hostname.encode("idna")  # This raises for a name that no host can have.
-        # People paste URLs as a browser shows them, with spaces and accents.
         return address._replace(
-            path=quote(address.path, safe=_SAFE_IN_A_URL),
-            query=quote(address.query, safe=_SAFE_IN_A_URL),
+            path=percent_encoded(address.path),
+            query=percent_encoded(address.query),
             fragment="",
         )
     except ValueError:

@@ -102,7 +102,7 @@ def read_typed(fields: FieldTable, field: str, texts: Sequence[str], flag: str =
     if flag in _STAGE_LETTER_FLAGS:
         return [_stage_for(letter) for letter in text]
     if value_type in (value_types.ORDER, value_types.PROMPT):
-        array = _parse_json_array(text)
+        array = parse_json_array(text)
         if array is not None:
             return array
     if field == "n_gpu_layers" and text in ("all", "auto"):
@@ -140,7 +140,7 @@ def _read_items(text: str, item_type: ValueType) -> list[Any]:
     """Read a JSON array, or else items between commas. Text may hold commas of its own."""
     if item_type.name == value_types.TEXT.name:
         return _read_strings(text)
-    array = _parse_json_array(text)
+    array = parse_json_array(text)
     if array is not None:
         return array
     return [Bare(item) for item in text.split(",")]
@@ -148,7 +148,7 @@ def _read_items(text: str, item_type: ValueType) -> list[Any]:
 
 def _read_strings(text: str) -> list[str]:
     """Read a JSON array of strings, or else one string, which may hold escapes such as `\\n`."""
-    array = _parse_json_array(text)
+    array = parse_json_array(text)
     if array is not None and all(isinstance(item, str) for item in array):
         return array
     if _LIKE_AN_ARRAY_OF_STRINGS.fullmatch(text):
@@ -175,7 +175,7 @@ def _read_biases(text: str) -> list[Any]:
     return [(token, match["bias"])]
 
 
-def _parse_json_array(text: str) -> list[Any] | None:
+def parse_json_array(text: str) -> list[Any] | None:
     """Return the array that `text` spells, or None if it is no valid JSON array."""
     if not text.lstrip().startswith("["):
         return None

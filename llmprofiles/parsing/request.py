@@ -34,6 +34,9 @@ MAX_KEYS = 1000
 MAX_TEXT = 1 << 17
 """A field other than a grammar or a schema may hold this many characters, as each costs work."""
 
+PROMPT_KEYS = ("messages", "prompt")
+"""A request holds its prompt under one of these keys."""
+
 _LONGEST_TYPO = 39
 _MAPPINGS = (dict, Mapping)  # The test for a dict is the faster one.
 _OPENAI_KEYS = {"response_format": "json_schema", "logprobs": "n_probs"}
@@ -53,6 +56,11 @@ def resolve_request(blocks: Blocks[_Result], body: Mapping[str, Any]) -> _Result
     """Put a request's body on top of the operator's layers. Raises `ConfigError`."""
     layer = request_reader(blocks.stack.fields).layer(body)
     return blocks.resolve(layer, body.get("model"))
+
+
+def user_turn(text: str) -> dict[str, str]:
+    """Return the chat message in which a user says `text`."""
+    return {"role": "user", "content": text}
 
 
 def check_shape(body: object) -> None:

@@ -150,10 +150,12 @@ def _without_flag_origin(problem: Problem) -> Problem:
 def _load_side(reference: str, environment: Environment) -> DiffSide:
     if is_url(reference):
         return _server_side(_without_credentials(reference), read_server(reference))
-    stack = load_stack(reference, environment, lambda _: Layer(), None, read_default_model=False)
+    stack = load_stack(
+        reference, environment, cli=lambda _: Layer(), on_limit=None, read_default_model=False
+    )
     address = split_address(reference)
     argument = Setting(reference, Origin("cli", "diff"))
-    path = locate_profile(argument, environment.search(), environment.fields)
+    path = locate_profile(argument, environment.search())
     if path.is_file():  # A pipe cannot be read a second time.
         source = detection.open_source(path, environment.fields)
         file_format = address.format or detection.detect(source, address.section)

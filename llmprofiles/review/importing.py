@@ -91,13 +91,13 @@ def _relocated(profile: Profile, source: Path, output: Path | None) -> Profile:
 def _relocated_parent(parent: Setting, source: Path, output: Path | None) -> Setting:
     search = Environment().search()
     try:
-        file = locate_profile(parent, search, fields_of(), source)
+        file = locate_profile(parent, search, named_in=source)
     except ConfigError:
         return parent  # It leads nowhere, and whoever uses the profile is told so.
     # Standard output is most often sent to a file in the working folder.
     new_place = output or Path("-")
     with suppress(ConfigError):
-        if same_file(file, locate_profile(parent, search, fields_of(), new_place)):
+        if same_file(file, locate_profile(parent, search, named_in=new_place)):
             return parent
     address = split_address(parent.value, source.parent)
     return Setting(address.spelt_with(os.path.abspath(file)), parent.origin)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from llmprofiles.base.errors import ConfigError, Notice, Problem, quote
-from llmprofiles.base.files import bundled, write_atomically
+from llmprofiles.base.files import bundled, exists_error, write_atomically
 from llmprofiles.base.origin import Origin
+from llmprofiles.core.conditions import if_text
 from llmprofiles.core.differences import differing_values
 from llmprofiles.core.fold import token_cap
 from llmprofiles.core.layer import Layer, Setting, Stack
@@ -106,12 +107,7 @@ def new_profile_path(name: str, force: bool) -> Path:
     paths = [user_folder() / f"{stem}{suffix}" for suffix in SUFFIXES]
     existing = [path for path in paths if os.path.lexists(path)]
     if existing and not force:
-        problem = Problem(
-            message=f"{existing[0]} exists",
-            hint="choose another name, or add --force to replace it",
-            code="file_exists",
-        )
-        raise ConfigError(problem)
+        raise exists_error(existing[0])
     return paths[0]
 
 
@@ -192,7 +188,7 @@ class _ProfileDraft:
         extends: list[Setting] = []
         old = Profile(layer=Layer())
         for reference in profile_references(self._task.profiles, self._task.environment):
-            file = locate_profile(reference, self._search, self._fields)
+            file = locate_profile(reference, self._search)
             if same_file(file, self._path):  # To extend itself would lose all that it holds.
                 old = self._read_old_profile()
                 extends += old.extends
@@ -412,7 +408,7 @@ def _unsaved_variables(layer: Layer, saved: dict[str, Setting]) -> Iterator[Noti
 def _kept_limit_notice(limit: Limit, layer: Layer) -> Notice:
     stated = limit.stated
     if layer.when:
-        stated += " if " + " and ".join(map(str, layer.when))
+        stated += f" {if_text(layer.when)}"
     return Notice(
         kind="info",
         field=limit.field,

@@ -6,7 +6,7 @@ Whether a field has an effect, and if not then why, is read off the chain too.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from llmprofiles.base.errors import Notice, listed, quote
 from llmprofiles.base.origin import Origin
@@ -252,7 +252,8 @@ CONDITIONAL_FIELDS = frozenset(
 """`_field_obstacle` knows these fields. Any other acts if its stage does, or if it has none."""
 
 
-class Effect(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Effect:
     """An effect says whether a field acts."""
 
     acts: bool

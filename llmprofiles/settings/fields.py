@@ -119,6 +119,14 @@ class FieldTable:
         """Tell whether `key` sets a field: by its name, by an alias, or from a file."""
         return key in self.spellings or key in self.file_keys
 
+    def field_of(self, key: str) -> str | None:
+        """Return the field that `key` sets, if it is a name, an alias or a file's key."""
+        return self.spellings.get(key) or self.file_keys.get(key)
+
+    def is_cleared(self, name: str, value: Any) -> bool:
+        """Tell whether a value has to be written as `false`, since a blank would set nothing."""
+        return self.specs[name].clearable and value in (None, ())
+
     def suggest(self, key: str, *other_keys: str) -> str | None:
         """Return a hint for someone who wrote `key`, which is no field."""
         if key in FOREIGN_SAMPLERS:

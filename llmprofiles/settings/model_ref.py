@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, Self
 
 _URL = re.compile(
     r"(?P<scheme>[a-z][a-z0-9+.-]+://)(?P<credentials>.*@)?(?P<address>[^?#]*).*",
@@ -17,7 +17,8 @@ _REPO = re.compile(
 _PATH = re.compile(r"[./~]|[a-z]:/|.*\\|.*\.gguf\Z", re.IGNORECASE | re.DOTALL)
 
 
-class Repo(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Repo:
     """It names a repo on the Hugging Face hub, and maybe a quant: `owner/name:Q4_K_M`."""
 
     id: str

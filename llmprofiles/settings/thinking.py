@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
-from llmprofiles.base.errors import Notice, quote
+from llmprofiles.base.errors import Notice, printable, quote
 from llmprofiles.settings.scalars import is_blank
 
 FIELDS = ("reasoning", "reasoning_effort", "reasoning_budget")
@@ -59,7 +60,8 @@ _STEERS = re.compile("think|thought|reason|effort|^add_generation_prompt$|^messa
 _ABOUT_EARLIER_TURNS = re.compile("preserve|clear|keep|history|drop", re.I)
 
 
-class ThinkingValue(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class ThinkingValue:
     """This is one value that a body holds under one of `KEYS`. It is not validated yet."""
 
     place: str
@@ -67,6 +69,11 @@ class ThinkingValue(NamedTuple):
     field: str | None
     """It is None for a member that is no field of ours."""
     value: Any
+
+
+def place_of_variable(name: str) -> str:
+    """Return where a request holds a variable for the chat template, as a message shows it."""
+    return f"{TEMPLATE_KEY}.{printable(name[:64])}"
 
 
 def spelt_under(key: str, content: Any) -> Iterator[ThinkingValue]:

@@ -31,7 +31,7 @@ _PLACE_KEYS = ("path", "cache")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class _Variable:
+class _EnvVariable:
     """This is one variable that has our prefix."""
 
     key: str
@@ -61,11 +61,11 @@ class Environment:
         self._only_places = only_places
         self._process = dict(os.environ if env is None else env)
         self._in_process = [
-            _Variable(key=self._key_of(name), text=text, origin=Origin("env", name))
+            _EnvVariable(key=self._key_of(name), text=text, origin=Origin("env", name))
             for name, text in self._process.items()
             if self._is_ours(name)
         ]
-        self._in_file: list[_Variable] = []
+        self._in_file: list[_EnvVariable] = []
         self._whole_file: dict[str, str] = {}
         self._folder = Path()
 
@@ -157,7 +157,7 @@ class Environment:
     def _counts(self, key: str) -> bool:
         return not self._only_places or key in _PLACE_KEYS
 
-    def _in_force(self, variables: list[_Variable]) -> list[_Variable]:
+    def _in_force(self, variables: list[_EnvVariable]) -> list[_EnvVariable]:
         return [variable for variable in variables if variable.text and self._counts(variable.key)]
 
     # The env file
@@ -185,7 +185,7 @@ class Environment:
         if problems:
             raise ConfigError(*problems)
 
-    def _file_variable(self, name: str, value: str, line: str, span: Span) -> _Variable:
+    def _file_variable(self, name: str, value: str, line: str, span: Span) -> _EnvVariable:
         key = self._key_of(name)
         origin = Origin(layer="env", source=f"{span.file}:{span.line}: {name}", span=span)
         if key not in self.fields.spellings:  # Any line but a field's may hold a secret.
@@ -193,7 +193,7 @@ class Environment:
         is_single_quoted = line.partition("=")[2].lstrip().startswith("'")
         if not is_single_quoted:
             value = _expand(value, ChainMap(self._whole_file, self._process), origin)
-        return _Variable(key=key, text=value, origin=origin)
+        return _EnvVariable(key=key, text=value, origin=origin)
 
     def _anchored(self, key: str, text: str) -> str | list[str]:
         """Make the paths in a variable of the env file start from that file's folder."""
@@ -238,8 +238,8 @@ class Environment:
             builder.notice("no_effect", None, message, nested.origin, code="nested_env_file")
         return self._read_layer(variables, builder)
 
-    def _read_layer(self, variables: list[_Variable], builder: LayerBuilder) -> Layer:
-        field_variables: dict[str, _Variable] = {}
+    def _read_layer(self, variables: list[_EnvVariable], builder: LayerBuilder) -> Layer:
+        field_variables: dict[str, _EnvVariable] = {}
         for variable in variables:
             if self.fields.is_key(variable.key):
                 first = field_variables.setdefault(variable.key, variable)
@@ -258,7 +258,7 @@ class Environment:
         anchor_model(builder)
         return builder.build()
 
-    def _set_fields(self, builder: LayerBuilder, variables: Mapping[str, _Variable]) -> None:
+    def _set_fields(self, builder: LayerBuilder, variables: Mapping[str, _EnvVariable]) -> None:
         """Let pydantic-settings read the variables, and parse each text as a flag's is parsed."""
         from pydantic_settings import EnvSettingsSource  # It adds a third to the start-up.
 
@@ -278,11 +278,13 @@ class Environment:
                     raw = builder.known_stages(raw, origin)
                 builder.set(field, raw, origin)
 
-    def _report_set_twice(self, builder: LayerBuilder, later: _Variable, first: _Variable) -> None:
+    def _report_set_twice(
+        self, builder: LayerBuilder, later: _EnvVariable, first: _EnvVariable
+    ) -> None:
         message = f"{self.prefix}{later.key.upper()} is also set by {first.origin.source}"
         builder.fail(message, later.origin, hint="keep one of them", code="given_twice")
 
-    def _report_unknown(self, builder: LayerBuilder, variable: _Variable) -> None:
+    def _report_unknown(self, builder: LayerBuilder, variable: _EnvVariable) -> None:
         key = variable.key
         origin = variable.origin
         # The value is left out of the message: a misspelt variable may hold a key.
@@ -340,7 +342,7 @@ def _check_prefix(prefix: object) -> None:
         raise ConfigError(problem)
 
 
-def _last_set(variables: Sequence[_Variable], key: str) -> Setting | None:
+def _last_set(variables: Sequence[_EnvVariable], key: str) -> Setting | None:
     """Return the last variable with this key that is not empty."""
     for variable in reversed(variables):
         if variable.key == key and variable.text:

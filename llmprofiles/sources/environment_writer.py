@@ -22,7 +22,7 @@ _JSON_RESPELLINGS = {"'": "\\u0027", "\\\\": "\\u005c"}
 
 def export(task: ExportTask) -> Export:
     """Write a resolution, with its limits, as lines of `export NAME=value`."""
-    translation = task.translate(Tool("the environment", {}))
+    translation = task.translate(Tool(title="the environment", keys={}))
     limits = task.resolution.limits
     variables: dict[str, str] = {}
     for field in translation.values:
@@ -36,7 +36,7 @@ def export(task: ExportTask) -> Export:
 
 
 def _report_gap(translation: Translation, field: str, reason: str) -> None:
-    translation.gaps.append(Gap(field, reason, IN_FORMAT))
+    translation.gaps.append(Gap(field=field, reason=reason, cause=IN_FORMAT))
 
 
 def _field_variable(task: ExportTask, translation: Translation, field: str) -> dict[str, str]:

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from llmprofiles.base.errors import quote
 from llmprofiles.base.origin import Origin
@@ -17,7 +18,8 @@ _LIMIT_FLAG = Origin("cli", "--limit")
 _LOCK_FLAG = Origin("cli", "--lock")
 
 
-class Flags(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Flags:
     """It holds the flags that make the `cli` layer, as they were typed."""
 
     settings: Sequence[tuple[str, str]] = ()

@@ -61,7 +61,7 @@ def add_limit(builder: LayerBuilder, key: str, rules: Any, origin: Origin) -> No
     """Add the limit on one field. `rules` is `"locked"`, or a map from rules to their values."""
     fields = builder.fields
     name = normal(str(key))
-    field = fields.spellings.get(name) or fields.file_keys.get(name)
+    field = fields.field_of(name)
     if field is None:
         message = f"cannot limit the unknown field {quote(key)}"
         builder.fail(message, origin, hint=fields.suggest(name), code="unknown_field")

@@ -13,7 +13,7 @@ import yaml
 from llmprofiles.base.errors import printable
 from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer
-from llmprofiles.core.limits import Limit, combine
+from llmprofiles.core.limits import Limit, combine, group_by_field
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.parsing.table import Table
 from llmprofiles.parsing.text import Text
@@ -62,7 +62,7 @@ def _comments_by_key(document: Table, text: Text, fields: FieldTable) -> dict[st
     key_on_line = {}
     for key, (key_span, _) in document.spans.items():
         name = normal(key)
-        key_on_line[key_span.line] = fields.spellings.get(name) or fields.file_keys.get(name, name)
+        key_on_line[key_span.line] = fields.field_of(name) or name
     key_lines = sorted(key_on_line)
     comments: dict[str, list[str]] = {}
     for line, comment in comments_in(text).items():
@@ -79,11 +79,11 @@ def _comments_by_key(document: Table, text: Text, fields: FieldTable) -> dict[st
 
 def export(task: ExportTask) -> Export:
     """Write a resolution, with its limits and its blocks, as one profile."""
-    translation = task.translate(Tool("a profile", {}))
+    translation = task.translate(Tool(title="a profile", keys={}))
     resolution = task.resolution
     for field in fields_with_mixed_policies(resolution.limits):
         reason = "its limits become one, which refuses a request that breaks any of them"
-        translation.gaps.append(Gap(field, reason, IN_FORMAT))
+        translation.gaps.append(Gap(field=field, reason=reason, cause=IN_FORMAT))
     stack = task.with_blocks or resolution.stack
     flattened = merge_layers([*stack.layers, Layer(settings=resolution.asked)], reject=stack.reject)
     text = profile_text(
@@ -99,7 +99,7 @@ def export(task: ExportTask) -> Export:
 def fields_with_mixed_policies(limits: Iterable[Limit]) -> list[str]:
     """List the fields that have limits which clamp and which reject. A profile holds only one."""
     mixed = []
-    for field, on_field in _limits_by_field(limits).items():
+    for field, on_field in group_by_field(limits).items():
         if len({limit.reject for limit in on_field}) > 1:
             mixed.append(field)
     return mixed
@@ -173,7 +173,7 @@ def _entries(
     entries = {key: _entry(key, value) for key, value in data.items() if value is not None}
 
     limit_lines = []
-    for field, on_field in _limits_by_field(limits).items():
+    for field, on_field in group_by_field(limits).items():
         rules = _yaml_rules(fields, combine(on_field))
         limit_lines.append(f"  {field}: {_inline(rules)}\n")
     if limit_lines:
@@ -201,16 +201,9 @@ def _block_text(fields: FieldTable, condition: Condition, block: Profile) -> str
     return f"{start}\n{body}"
 
 
-def _limits_by_field(limits: Iterable[Limit]) -> dict[str, list[Limit]]:
-    by_field: dict[str, list[Limit]] = {}
-    for limit in limits:
-        by_field.setdefault(limit.field, []).append(limit)
-    return by_field
-
-
 def _yaml_value(fields: FieldTable, field: str, value: Any) -> Any:
     """Return a field's value as a profile spells it."""
-    if fields.specs[field].clearable and value in (None, ()):
+    if fields.is_cleared(field, value):
         return False
     if field == "model":
         return without_secrets(value)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from llmprofiles.base.errors import ConfigError, Notice, Problem, did_you_mean, printable, quote
 from llmprofiles.base.files import bundled
 from llmprofiles.base.origin import Origin
-from llmprofiles.base.url import URL
+from llmprofiles.base.url import CREDENTIALS, URL
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.core.conditions import Condition
 from llmprofiles.core.layer import Layer, Setting, applied_once
@@ -88,9 +88,7 @@ def layers_if_saved(
     return _Loader(search, fields).flatten(profile, identity, path.parent, trail)
 
 
-def locate_profile(
-    reference: Setting, search: Search, fields: FieldTable, named_in: Path | None = None
-) -> Path:
+def locate_profile(reference: Setting, search: Search, *, named_in: Path | None = None) -> Path:
     """Find the file that a name or a path means, without reading it.
 
     `named_in` is the profile whose `extends` holds the reference, if one does.
@@ -459,6 +457,8 @@ def live_source(
     from llmprofiles.tools.common.source import Source
     from llmprofiles.upstream.client import BlockingClient, RequestFailed
 
+    if not key and URL.parse(url, origin).user:
+        key_place = CREDENTIALS
     client = BlockingClient(
         url,
         key,

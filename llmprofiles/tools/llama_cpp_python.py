@@ -224,7 +224,8 @@ class BindingServer(OpenAICompatible):
             body["max_tokens"] = None
         if body["seed"] == -1:
             del body["seed"]
-        if (schema := body.pop("json_schema", None)) is not None:
+        schema = body.pop("json_schema", None)
+        if schema is not None:
             body["response_format"] = _response_format(schema)
         count = body.pop("n_probs")
         return body | logprobs_keys(count, form)

@@ -134,4 +134,4 @@ def _is_closed(schema: Any) -> bool:
 
 
 SERVER = OpenAI()
-PROVIDES = (SERVER, Target("openai", SERVER.export, SERVER.arguments))
+PROVIDES = (SERVER, Target(name="openai", export=SERVER.export, arguments=SERVER.arguments))

@@ -25,7 +25,16 @@ _MODULES = (
     "llama_cpp_python",
     "apps",
 )
-_PROVIDED = [part for name in _MODULES for part in import_module(f"{__package__}.{name}").PROVIDES]
+
+
+def _import_provided() -> list[object]:
+    provided: list[object] = []
+    for name in _MODULES:
+        provided += import_module(f"{__package__}.{name}").PROVIDES
+    return provided
+
+
+_PROVIDED = _import_provided()
 
 TOOL_FORMATS = {part.name: part for part in _PROVIDED if isinstance(part, Format)}
 TARGETS = {part.name: part for part in _PROVIDED if isinstance(part, Target)}
@@ -38,6 +47,6 @@ DEFAULT_UPSTREAM = "llama.cpp"
 
 def call_arguments(resolution: Resolution, target: str) -> CallArguments:
     """Return a resolution as the arguments of a target's Python call. Raises `ConfigError`."""
-    calls = {name: each.arguments for name, each in TARGETS.items() if each.arguments}
+    calls = {name: known.arguments for name, known in TARGETS.items() if known.arguments}
     check_choice("the target", target, calls)
-    return calls[target](ExportTask(resolution))
+    return calls[target](ExportTask(resolution=resolution))

@@ -189,4 +189,4 @@ def _fit_text_route(translation: Translation, body: Json) -> None:
 
 
 SERVER = Vllm()
-PROVIDES = (SERVER, Target("vllm", SERVER.export, SERVER.arguments))
+PROVIDES = (SERVER, Target(name="vllm", export=SERVER.export, arguments=SERVER.arguments))

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sources.test_registry import SAMPLES, text_of
+from tests.sources.test_detection import SAMPLES, text_of
 
 MODELFILE = "FROM x\nPARAMETER temperature 0.2\n"
 LOSSY = "temperature: 0.2\ntop_a: 0.5\n"

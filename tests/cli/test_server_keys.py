@@ -14,7 +14,7 @@ def server(llmprof):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.server.keys.append(self.headers["Authorization"])
-            self.send_response(200)
+            self.send_response(self.server.status)
             self.send_header("Content-Length", str(len(props)))
             self.end_headers()
             self.wfile.write(props)
@@ -24,6 +24,7 @@ def server(llmprof):
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.keys = []
+        server.status = 200
         server.url = f"http://127.0.0.1:{server.server_port}"
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
@@ -52,3 +53,17 @@ def test_diff_does_not_print_the_password_in_a_url(llmprof, server):
     result = llmprof("diff", "precise", server.url.replace("//", "//me:planted@"))
     assert server.url in result.stdout
     assert "planted" not in result.output
+
+
+@pytest.mark.parametrize("command", [("import",), ("diff", "precise"), ("resolve", "--profile")])
+def test_a_refused_password_is_put_down_to_the_url(llmprof, server, command):
+    server.status = 401
+    result = llmprof(*command, server.url.replace("//", "//me:planted@"))
+    assert "check the user and the password in the URL" in result.stderr
+    assert "planted" not in result.output
+
+
+def test_import_says_how_to_give_a_key_that_a_server_wants(llmprof, server):
+    server.status = 401
+    result = llmprof("import", server.url)
+    assert "set a variable to the key, and name it with --key-env" in result.stderr

@@ -101,6 +101,6 @@ def test_a_written_profile_keeps_its_blocks(profile, above, name, switch):
     resolver = load(profile, above)
     plain = Resolver(resolver.stack.only()).resolve()
     assume(not any(x.limited for x in plain.provenance.values()))
-    text = profile_writer.export(ExportTask(plain, with_blocks=resolver.stack)).text
+    text = profile_writer.export(ExportTask(resolution=plain, with_blocks=resolver.stack)).text
     copy, request = Resolver.load(yaml.safe_load(text), env={}), {"model": name} | switch
     assert copy.resolve(request).config == resolver.resolve(request).config

@@ -160,7 +160,7 @@ def test_an_earlier_turns_thinking_reaches_the_template_under_its_name(prepare, 
 
 
 def test_thinking_that_is_not_text_is_named(prepare):
-    with pytest.raises(ConfigError, match=r"messages\[1\] has the reasoning 5"):
+    with pytest.raises(ConfigError, match=r"messages\[1\]\.reasoning must be text, not 5"):
         prepare(OPENS, [HI, {"role": "assistant", "content": "", "reasoning": 5}, HI])
 
 

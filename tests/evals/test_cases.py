@@ -87,7 +87,7 @@ def test_a_file_in_another_format_gets_one_complaint(llmprof, write):
 
 def test_messages_cannot_be_raw(llmprof, cases):
     result = llmprof("run", *cases({"messages": [{"role": "user", "content": "Hi"}]}), "--raw")
-    assert result.codes == ["conflicting_options"]
+    assert result.codes == ["raw_messages"]
 
 
 @pytest.mark.parametrize("ids", [(2, None), (None, 1)])

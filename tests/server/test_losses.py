@@ -33,7 +33,7 @@ def test_export_and_the_gateway_report_the_same_losses(kind, values):
     values["n_predict"] = values["n_predict"] or 1
     resolver = Resolver.load(env={}, cli=values)
     server = UPSTREAMS[kind]
-    task = ExportTask(resolver.resolve(), None, None, (), state_all=False)
+    task = ExportTask(resolution=resolver.resolve())
     exported = TARGETS[TARGET_OF.get(kind, kind)].export(task).notices
     planner = Planner(resolver.stack, server, ServerSettings(tool=server.tool))
     served = planner.plan({}, PromptOutline(form="chat")).notices

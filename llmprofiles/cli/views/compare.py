@@ -77,7 +77,7 @@ class SideBySideView:
             "compare_report.html",
             self._comparison,
             self._configs,
-            model=self._configs[0].resolution.to_dict(folders=False)["runtime"]["model"],
+            model=self._configs[0].resolution.shown("model", folders=False),
             prompt=run.generator.prompt_text(case),
             measures=self._measure_rows(),
             texts=self._text_rows(),

@@ -1,15 +1,13 @@
 """Shows a resolution: its values, where they came from, its `when` blocks and its chain."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from llmprofiles.base.errors import Notice, printable, quote
 from llmprofiles.base.origin import Origin
 from llmprofiles.base.variables import PREFIX
 from llmprofiles.cli.output import Cell, paint, print_table, shorten
-from llmprofiles.core.conditions import Condition
+from llmprofiles.core.conditions import if_text
 from llmprofiles.core.layer import Layer, Stack
-from llmprofiles.core.limits import Limit
 from llmprofiles.core.resolution import Resolution
 from llmprofiles.settings import value_types
 from llmprofiles.settings.chain import chain_text
@@ -52,14 +50,13 @@ def print_config(resolution: Resolution, show_all: bool = False) -> None:
 
 def config_rows(resolution: Resolution, show_all: bool = False) -> list[list[Cell]]:
     """Make a row for each field that is set or limited, or for every field."""
-    limited_fields = {limit.field for limit in resolution.limits}
     rows = []
     for field in resolution.fields.specs:
         provenance = resolution.provenance[field]
         if provenance.layer != "default":
             name_style = "bold"
             source_style = "source"
-        elif show_all or field in limited_fields:
+        elif show_all or field in resolution.limits_by_field:
             name_style = ""
             source_style = "dim"
         else:
@@ -90,15 +87,11 @@ def _remarks(resolution: Resolution, field: str) -> list[str]:
     if provenance.origin.implied and provenance.origin.span:  # Without a span, the source says so.
         remarks.append("that tool's default")
     if not provenance.limited:
-        for limit in _limits_on(field, resolution.limits):
+        for limit in resolution.limits_by_field.get(field, []):
             remarks.append(f"{limit} ({limit.origin.short})")
     if provenance.layer != "default" and resolution.effect(field).reason:
         remarks.append("no effect")
     return remarks
-
-
-def _limits_on(field: str, limits: Iterable[Limit]) -> list[Limit]:
-    return [limit for limit in limits if limit.field == field]
 
 
 def print_explanation(stack: Stack, resolution: Resolution, field: str) -> None:
@@ -131,7 +124,7 @@ def _layer_row(field: str, value: Any, origin: Origin, state: str) -> list[Cell]
 def _summary(resolution: Resolution, field: str) -> list[tuple[str, str]]:
     """Return the label and the text of each line at the end of an explanation."""
     lines = []
-    for limit in _limits_on(field, resolution.limits):
+    for limit in resolution.limits_by_field.get(field, []):
         policy = "rejects" if limit.reject else "clamps"
         lines.append(("limit", f"{limit} ({limit.origin.source}); {policy} requests"))
     if not lines:
@@ -163,7 +156,7 @@ def _block_rows(stack: Stack, resolution: Resolution, field: str) -> list[list[C
         if block in applied:
             state = ("applies", "bold")
         source = block[-1].origin.source
-        rows.append([state, (content, ""), (source, "source"), (_if_text(block), "dim")])
+        rows.append([state, (content, ""), (source, "source"), (if_text(block), "dim")])
     return rows
 
 
@@ -174,12 +167,8 @@ def _block_content(layers: list[Layer], field: str) -> str:
     if values:
         parts.append(value_text(field, values[-1], _BLOCK_VALUE_WIDTH))
     for layer in layers:
-        parts += [str(limit) for limit in _limits_on(field, layer.limits)]
+        parts += [str(limit) for limit in layer.limits if limit.field == field]
     return ", ".join(parts)
-
-
-def _if_text(conditions: Iterable[Condition]) -> str:
-    return "if " + " and ".join(map(str, conditions))
 
 
 def applied_blocks_notices(stack: Stack, resolution: Resolution, subject: str) -> list[Notice]:

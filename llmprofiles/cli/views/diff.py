@@ -8,6 +8,7 @@ from typing import Any
 from llmprofiles.base.errors import printable
 from llmprofiles.cli.output import Cell, paint, print_table
 from llmprofiles.cli.views.config import value_text
+from llmprofiles.core.conditions import if_text
 from llmprofiles.core.differences import (
     BlockDifference,
     LimitDifference,
@@ -146,7 +147,7 @@ def _limits_text(limits: Sequence[Limit]) -> str:
 def _tests_text(difference: BlockDifference) -> str:
     if not difference.when:
         return "where no block applies"
-    return "if " + " and ".join(sorted(map(str, difference.when)))
+    return if_text(sorted(difference.when, key=str))
 
 
 def _print_if_long(title: str, field: str, a: Any, b: Any) -> None:

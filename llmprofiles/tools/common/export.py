@@ -34,7 +34,7 @@ class Export:
     """`text` names these files, which must be written beside it."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class ExportTask:
     """One export of one resolution. It gathers remarks and side files while a target writes."""
 
@@ -150,7 +150,7 @@ class ExportTask:
                 self.remark(field, message, code="not_an_argument")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Target:
     """A format that `llmprof export --to NAME` writes."""
 

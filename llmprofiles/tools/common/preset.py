@@ -39,7 +39,7 @@ _SIGN_OF_EXPANSION = re.compile(r"[$%!`(<]")
 _RANDOMIZING_FIELDS = ("temperature", "dynatemp_range", "typical_p", "xtc_probability", "mirostat")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     """One key as a file spells it, with its value."""
 
@@ -223,12 +223,12 @@ class Preset(LayerBuilder):
 
     def take_thinking(self, entry: Entry) -> None:
         """Take one of the keys under which requests steer thinking."""
-        for place, field, value in thinking.spelt_under(entry.name, entry.value):
-            if field:
-                self.replace(field, value, entry.origin)
-            elif not is_blank(value):
+        for member in thinking.spelt_under(entry.name, entry.value):
+            if member.field:
+                self.replace(member.field, member.value, entry.origin)
+            elif not is_blank(member.value):
                 reason = "a profile has no such setting; send it with each request"
-                self.unsupported(entry.with_key(place), reason, code="request_only")
+                self.unsupported(entry.with_key(member.place), reason, code="request_only")
 
     def take_from_request(self, entry: Entry) -> bool:
         """Take a key that a proxy puts into each request, over any earlier value.
@@ -237,9 +237,9 @@ class Preset(LayerBuilder):
         """
         field = self.fields.spellings.get(entry.name)
         if entry.name in thinking.KEYS:
-            for _, thinking_field, _ in thinking.spelt_under(entry.name, entry.value):
-                if thinking_field:
-                    self.settings.pop(thinking_field, None)
+            for member in thinking.spelt_under(entry.name, entry.value):
+                if member.field:
+                    self.settings.pop(member.field, None)
             self.take_thinking(entry)
         elif field in self.fields.sampling:
             self.settings.pop(field, None)

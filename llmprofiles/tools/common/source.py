@@ -125,7 +125,7 @@ class Source:
         return any(closest(key, our_keys, 0.8) for key in other_keys[:MOST_SUGGESTIONS])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Format:
     """A kind of file that `--from NAME` and `NAME:FILE` read."""
 

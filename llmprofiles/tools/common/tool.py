@@ -20,7 +20,7 @@ NEUTRAL = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
 """These are the defaults of a tool that leaves the model's distribution as it is."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tool:
     """An outside tool's settings, described in terms of our fields."""
 

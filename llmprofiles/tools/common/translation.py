@@ -29,7 +29,7 @@ _IN_EITHER_ORDER = ({"top_k", "temperature"}, {"top_k", "min_p"})
 """Each of these pairs of stages gives the same result whichever of the two runs first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Gap:
     """A setting that is in effect here, and that the tool lacks or would run differently."""
 

@@ -244,7 +244,8 @@ def test_a_file_past_a_limit_is_refused_by_that_limit(refusal, case):
 
 KEYS = sorted(
     {key for tool in TOOLS for key in tool.names}
-    | {*hf._OWN, *kobold._OWN, *sillytavern._OWN, *textgen._OWN, "use_penalty_prompt_tokens"}
+    | {*hf.SPECIAL_KEYS, *kobold.SPECIAL_KEYS, *sillytavern.SPECIAL_KEYS, *textgen.SPECIAL_KEYS}
+    | {"use_penalty_prompt_tokens"}
     | {"llm.prediction.structured", "llm.prediction.llama.mirostatSampling", "max_tokens"}
 )
 INNER_KEYS = st.sampled_from(["checked", "value", "text", "type", "version", "bias", "token"])

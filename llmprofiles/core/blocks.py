@@ -137,7 +137,7 @@ class Blocks(Generic[_Result]):
         folded = fold_for(asked_mode)
         # The mode is settled, so no limit of the blocks that it brought may take it back.
         config = changed(folded.config, {"reasoning": asked_mode})
-        return replace(folded, config=config, blocks_key=(folded.blocks_key, asked_mode))
+        return replace(folded, config=config)
 
     def _fold_under(
         self, holding: Collection[Condition], by_other_names: frozenset[Condition] = frozenset()
@@ -159,7 +159,7 @@ class Blocks(Generic[_Result]):
         stack = self.stack.only(holding)
         if by_other_names:
             stack = stack.outranking(by_other_names)
-        return fold(stack, blocks_key=(numbers, by_other_names))
+        return fold(stack)
 
     def _skipped_limit_notices(self) -> list[Notice]:
         """Tell a request without a model of the first limit that it misses."""

@@ -1,6 +1,6 @@
 """The fold merges the operator's layers once, so that each request only goes on top."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,11 +32,9 @@ class Fold:
     notices: tuple[Notice, ...]
     stack: Stack
     """It has only the layers that apply."""
-    blocks_key: Hashable
-    """Folds of one resolver that share it have the same values and limits."""
 
 
-def fold(stack: Stack, blocks_key: Hashable = None) -> Fold:
+def fold(stack: Stack) -> Fold:
     """Merge the layers, and hold the result to their limits. Raises `ConfigError`."""
     fields = stack.fields
     history = _defaults(fields)
@@ -65,7 +63,6 @@ def fold(stack: Stack, blocks_key: Hashable = None) -> Fold:
         breaches=breaches,
         notices=tuple(notices),
         stack=stack,
-        blocks_key=blocks_key,
     )
 
 

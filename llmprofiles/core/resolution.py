@@ -1,6 +1,6 @@
 """A resolution is the result for one request. All but its config is worked out on demand."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Generic, NamedTuple, Self, cast
 
 from typing_extensions import TypeVar
@@ -99,14 +99,6 @@ class Resolution(Generic[Config]):
     def stack(self) -> Stack:
         """Return the operator's layers that apply to this request."""
         return self._fold.stack
-
-    @property
-    def case(self) -> Hashable:
-        """Return a key that is equal for a resolver's results to which the same blocks apply.
-
-        Such results have the same `base`, so a host can cache by it what follows from that.
-        """
-        return self._fold.blocks_key
 
     @property
     def base(self) -> Self:

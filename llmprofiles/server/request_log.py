@@ -9,9 +9,11 @@ import sys
 import threading
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
-from llmprofiles.base.errors import ConfigError, Notice, Problem, printable
+from llmprofiles.base.errors import Notice, printable
+from llmprofiles.base.files import write_error
 from llmprofiles.protocols.api import dumps
 from llmprofiles.protocols.messages import Json
 from llmprofiles.server.backend import GenerationRequest
@@ -53,12 +55,7 @@ class RequestLog:
             if not os.path.exists(path) or os.path.isfile(path) or os.path.isdir(path):
                 self._write(b"")
         except OSError as error:
-            problem = Problem(
-                message=f"cannot write {path}: {error.strerror}",
-                hint="name a file in a folder that exists and that you may write to",
-                code="cannot_write",
-            )
-            raise ConfigError(problem) from None
+            raise write_error(Path(path), error) from None
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="request log", daemon=True)
         self._thread.start()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from llmprofiles.tools.registry import SERVERS
+from llmprofiles.tools.registry import APPS
 from tests.library.test_host_fields import HouseConfig
 from tests.server.clients import Messages, OllamaChat, Responses
 from tests.server.servers import HELLO, header_notices, kinds
@@ -19,7 +19,7 @@ def sent(client, path, **body):
     return reply.json()["body"], kinds(reply.json()["notices"])
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in SERVERS.items() if kind.can_be_host])
+@pytest.mark.parametrize("kind", APPS)
 def test_the_operators_values_and_cap_arrive_under_each_apis_keys(kind):
     client = host(env={}, kind=kind, cli={"temperature": 0.2, "n_predict": 8})
     limited = [("limited", "n_predict")]

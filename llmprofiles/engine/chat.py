@@ -61,8 +61,6 @@ def read_messages(raw_messages: Sequence[object]) -> Iterator[TextMessage]:
         place = f"messages[{index}]"
         if message.role == "tool" or message.tool_calls:
             _refuse(f"{place} is a tool call or result", "the embedded runner has no tools")
-        if not message.parts and message.role != "assistant":
-            _refuse(f"{place} has no content", "give text or a list of text parts")
         if not message.is_plain_text:
             hint = "the embedded runner takes text only, no images, audio or files"
             _refuse(f"{place} has a part that is not text", hint)

@@ -98,6 +98,8 @@ def _read_message(message: Json, place: str) -> Message:
     role = message.get("role")
     if not isinstance(role, str) or role not in ROLES:
         raise wrong(f"{place}.role", f"one of {', '.join(ROLES)}", role)
+    if message.get("content") is None and role in ("user", "system", "developer"):
+        raise wrong(f"{place}.content", "text or a list", None)
     if message.get("function_call"):
         raise unsupported(f"{place}.function_call", message["function_call"], "use tool_calls")
     calls = objects(message.get("tool_calls") or [], f"{place}.tool_calls")

@@ -114,7 +114,7 @@ def test_a_url_as_a_profile_is_the_servers_props(resolved, llama, ending):
 
 def test_import_writes_a_servers_props_as_a_profile(llmprof, resolved, llama):
     with serve("--upstream", llama, "--min-p", 0.2, "--api-key", KEY) as gateway:
-        assert "--key-env" in llmprof("resolve", "--profile", gateway.url).stderr
+        assert "LLMPROF_UPSTREAM_KEY" in llmprof("resolve", "--profile", gateway.url).stderr
         result = llmprof("import", gateway.url, "--key-env", "K", "-o", "live.yaml", env={"K": KEY})
     assert result.exit_code == 0, result.stderr
     sampling = resolved("--profile", "live.yaml")["sampling"]

@@ -78,14 +78,14 @@ def test_a_broken_template_fails_when_the_model_loads(model):
 @pytest.mark.parametrize(
     ("message", "complaint"),
     [
-        ("Hi", "give an object"),
-        ({"content": "Hi"}, "the role null"),
-        ({"role": ["user"], "content": "Hi"}, "the role"),
-        ({"role": "user"}, "the content null"),
-        ({"role": "user", "content": [{"type": "text"}]}, "has the part"),
-        ({"role": "user", "content": [{"type": "image_url"}]}, "image_url"),
+        ("Hi", "must be a JSON object"),
+        ({"content": "Hi"}, "role must be .* missing"),
+        ({"role": ["user"], "content": "Hi"}, "role must be"),
+        ({"role": "user"}, "content must be"),
+        ({"role": "user", "content": [{"type": "text"}]}, "text must be text"),
+        ({"role": "user", "content": [{"type": "image_url"}]}, "text only"),
         ({"role": "tool", "content": "42"}, "no tools"),
-        ({"role": "assistant", "tool_calls": [{}]}, "no tools"),
+        ({"role": "assistant", "tool_calls": [{"function": {"name": "f"}}]}, "no tools"),
     ],
 )
 def test_a_message_that_cannot_be_read_is_named(rendered, message, complaint):

@@ -13,6 +13,7 @@ from tests.server.servers import CAP, HELLO, header_notices, kinds, serve
 from tests.server.test_promises import ENDLESS, everywhere, model_of, server, with_grammars
 
 __all__ = ["server"]
+pytestmark = [pytest.mark.model, pytest.mark.peer]
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 every_api = pytest.mark.parametrize("api", [Chat, *TRANSLATED])
@@ -61,7 +62,6 @@ def test_the_founding_faults_are_cured(server, api):
     assert server.http.get("/props").content == props
 
 
-@pytest.mark.peer
 @every_api
 def test_a_default_schema_holds_on_ollama_which_has_no_grammars(tool_ollama, api):
     assert json.loads(api(tool_ollama.url, "seven", False).ask(grammar="").text) == [7]
@@ -127,7 +127,6 @@ def round_trip(talk, **forcing):
     assert called.read + 10 < read[0] == read[1] - 5
 
 
-@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", WITH_TOOLS)
 def test_a_tool_call_makes_the_round_trip_through_llama_server(tool_llama, api, stream):
@@ -139,7 +138,6 @@ def test_a_tool_call_makes_the_round_trip_through_llama_server(tool_llama, api, 
     round_trip(api(tool_llama.url, "any", stream), **forcing)
 
 
-@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", WITH_TOOLS)
 def test_a_tool_call_makes_the_round_trip_through_ollama(tool_ollama, api, stream):
@@ -155,7 +153,6 @@ def thinker(model, tmp_path_factory):
         yield found
 
 
-@pytest.mark.peer
 @both_ways
 @pytest.mark.parametrize("api", TRANSLATED)
 def test_thinking_comes_apart_from_the_answer(thinker, api, stream):
@@ -179,7 +176,6 @@ def test_tokens_are_counted_as_a_generation_counts_them(server):
     assert counted == usage.input_tokens + usage.cache_read_input_tokens
 
 
-@pytest.mark.peer
 def test_a_count_that_is_an_estimate_says_so(ollama):
     reply = ollama.http.post("/v1/messages/count_tokens", json={"messages": HELLO})
     assert reply.json()["input_tokens"] > 0

@@ -1,5 +1,6 @@
 """What goes upstream, and what a client sees when the upstream fails."""
 
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -251,7 +252,7 @@ def test_images_and_tool_calls_are_translated_for_ollama(stub):
     assert (assistant["tool_calls"], tool["tool_name"]) == ([{"id": "c1", **made}], "f")
     assert (stub.body["tools"], stub.body["options"]["num_ctx"]) == (TOOLS, 512)
     assert reply.choices[0].finish_reason == "tool_calls"
-    assert reply.choices[0].message.tool_calls[0].function.arguments == '{"x": 1}'
+    assert json.loads(reply.choices[0].message.tool_calls[0].function.arguments) == {"x": 1}
 
 
 @pytest.mark.parametrize(

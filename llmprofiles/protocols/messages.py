@@ -155,7 +155,7 @@ def has_text(text: str) -> bool:
     return any(not char.isspace() and unicodedata.category(char) != "Cf" for char in text)
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class Usage:
     """The tokens that a request has used."""
 
@@ -178,7 +178,7 @@ class ToolCallDelta:
     arguments: str = ""
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class Start:
     """The first event of a reply. Any failure after it comes inside a stream."""
 
@@ -212,13 +212,13 @@ class Delta:
         return () if self.is_end_token else self.logprobs
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class End:
     """The last event of a reply."""
 
     finish_reason: str
     """It is `stop`, `length`, `tool_calls`, or an upstream's own word such as `content_filter`."""
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     notices: Sequence[Notice] = ()
     stop_word: str | None = None
     truncated: bool = False
@@ -227,7 +227,7 @@ class End:
     """They have llama-server's names and units."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Relayed:
     """A whole reply, or one event of a stream, from an upstream that speaks the client's API."""
 

@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import tempfile
-from types import TracebackType
 
 import pydantic_core
 from starlette.concurrency import run_in_threadpool
@@ -119,27 +118,20 @@ class UntilDisconnect:
 
     def __init__(self, receive: Receive) -> None:
         self._receive = receive
-        self._deadline = asyncio.timeout(None)
         self._listener: asyncio.Task[None] | None = None
+        self._has_left = False
 
-    async def __aenter__(self) -> None:
-        await self._deadline.__aenter__()
-        # A quick reply then needs no task of its own.
+    def __enter__(self) -> None:
+        # A quick reply needs no task of its own, so the listening starts a moment later.
         loop = asyncio.get_running_loop()
+        self._task = asyncio.current_task(loop)
         self._timer = loop.call_later(_LISTEN_AFTER_SECONDS, self._start_listening)
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._timer.cancel()
         if self._listener:
             self._listener.cancel()
-        try:
-            await self._deadline.__aexit__(kind, error, traceback)
-        except TimeoutError:
+        if self._has_left and self._task and not self._task.uncancel():
             raise ClientDisconnect from None
 
     def _start_listening(self) -> None:
@@ -148,4 +140,6 @@ class UntilDisconnect:
     async def _listen(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self._deadline.reschedule(0)
+        self._has_left = True
+        if self._task:
+            self._task.cancel()

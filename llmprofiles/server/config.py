@@ -284,7 +284,7 @@ class ServerConfig:
                 )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(kw_only=True, eq=False)
 class ServedProfile:
     """The operator's layers for one model, key and offered profile, at one back end."""
 

@@ -36,7 +36,7 @@ class GenerationEndpoint:
             parsed = context.parse(body, self._api)
             self._api.check_content(parsed)
 
-            async with UntilDisconnect(receive):
+            with UntilDisconnect(receive):
                 # Route: a model's fallbacks come after its own back end.
                 routes = await context.route(parsed)
                 for route in routes:

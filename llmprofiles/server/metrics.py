@@ -42,22 +42,26 @@ class Metrics:
             buckets=_SECONDS,
             registry=self._registry,
         )
-        self._model_labels: dict[str, str] = {}
+        # `labels` takes a lock and copies its arguments, so each series is looked up only once.
+        self._request_series: dict[tuple[str, int], tuple[Counter, Histogram]] = {}
+        self._token_series: dict[tuple[str, str], tuple[Counter, Counter]] = {}
+        self._models: set[str] = set()
         self.count_engine_tokens(Usage())  # They then show from the start.
 
     def add_gauge(self, name: str, text: str, read: Callable[[], float]) -> None:
         Gauge(f"{_PREFIX}_{name}", text, registry=self._registry).set_function(read)
 
     def count_request(self, path: str, status: int, seconds: float) -> None:
-        self._requests.labels(path, status).inc()
-        self._seconds.labels(path).observe(seconds)
+        if (path, status) not in self._request_series:
+            series = (self._requests.labels(path, status), self._seconds.labels(path))
+            self._request_series[path, status] = series
+        requests, durations = self._request_series[path, status]
+        requests.inc()
+        durations.observe(seconds)
 
     def count_generation(self, request: GenerationRequest, key: str | None) -> None:
-        if usage := request.usage:
-            model = self._model_label(request)
-            self._model_tokens.labels(model, key or "", "prompt").inc(max(usage.prompt_tokens, 0))
-            completion_tokens = max(usage.completion_tokens, 0)
-            self._model_tokens.labels(model, key or "", "completion").inc(completion_tokens)
+        if request.usage:
+            self._count_tokens(self._model_name(request), key or "", request.usage)
         for notice in request.notices:
             self._notices.labels(notice.kind).inc()
             if notice.kind == "limited" and notice.origin and notice.origin.layer == "request":
@@ -80,15 +84,23 @@ class Metrics:
             self._upstream_up.labels(name).set(is_up)
         return generate_latest(self._registry)
 
-    def _model_label(self, request: GenerationRequest) -> str:
+    def _count_tokens(self, model: str, key: str, usage: Usage) -> None:
+        if (model, key) not in self._token_series:
+            label = printable(model)  # The text format leaves control characters as they are.
+            self._token_series[model, key] = (
+                self._model_tokens.labels(label, key, "prompt"),
+                self._model_tokens.labels(label, key, "completion"),
+            )
+        prompt, completion = self._token_series[model, key]
+        prompt.inc(max(usage.prompt_tokens, 0))
+        completion.inc(max(usage.completion_tokens, 0))
+
+    def _model_name(self, request: GenerationRequest) -> str:
         """An upstream has answered under this name, but some answer under any."""
         name = request.shown_model[:_LONGEST_LABEL]
-        if name not in self._model_labels:
-            if len(self._model_labels) >= _MOST_MODELS and not request.route.public_name:
-                return "other"
-            # The text format leaves control characters as they are.
-            self._model_labels[name] = printable(name)
-        return self._model_labels[name]
+        if request.route.public_name or len(self._models) < _MOST_MODELS:
+            self._models.add(name)
+        return name if name in self._models else "other"
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(f"{_PREFIX}_{name}", text, labels, registry=self._registry)

@@ -87,7 +87,7 @@ class Playground:
         resolved = await context_of(request).dry_run_body(body)
         top = _read_count(body, "top", 10)
         steps = _read_count(body, "steps", 0)
-        async with UntilDisconnect(request.receive):
+        with UntilDisconnect(request.receive):
             preview = await resolved.route.backend.preview(resolved, top, steps)
         notices = dict.fromkeys([*resolved.notices, *preview.notices])
         return json_response(preview.to_dict(), list(notices))

@@ -28,7 +28,7 @@ _NEVER_SHOWN = "penalty_prompt"
 """It holds the prompt, as often as not."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class RequestRecord:
     """What the log is told of one request that has ended."""
 

@@ -314,7 +314,7 @@ class Router:
         return found
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True)
 class RequestContext:
     """A caller's key, with the one config under which all of its request is answered."""
 

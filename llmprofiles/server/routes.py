@@ -95,7 +95,7 @@ class OtherRoutes:
         if route.public_name:  # Some servers read `Model` too.
             body = {key: value for key, value in body.items() if key.casefold() != "model"}
             body["model"] = route.model
-        async with UntilDisconnect(request.receive):
+        with UntilDisconnect(request.receive):
             reply = await route.backend.relay(path, body, route)
         return json_response(reply)
 
@@ -104,7 +104,7 @@ class OtherRoutes:
         parsed = context.parse(await body_of(request, self._state), anthropic.MESSAGES)
         anthropic.MESSAGES.check_content(parsed)
         resolved = await context.dry_run(parsed)
-        async with UntilDisconnect(request.receive):
+        with UntilDisconnect(request.receive):
             count, notices = await resolved.route.backend.count_tokens(resolved)
         notices += resolved.notices
         reply = {"input_tokens": count}

@@ -26,7 +26,7 @@ _NO_SERVER_TELLS = {*FIXED_AT_LOAD, "context_shift"} - {"n_ctx"}
 _ALL_PASS = UnknownKeys()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class EffectiveSettings:
     """What a request's settings come to at one back end."""
 
@@ -43,7 +43,7 @@ class EffectiveSettings:
     """The request asks for no tokens, which other servers would take as 1, or as no limit."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class UpstreamRequest(EffectiveSettings):
     """A request for another server, but for its prompt and its model."""
 
@@ -324,12 +324,15 @@ class _SendRules:
         }
         """The server has no key for these fields, each for its reason."""
         self._context_size = self._largest_context()
+        self._place_of_field = {name: place for place, name in enumerate(base.fields.specs)}
 
     def translate(
         self, resolution: Resolution, config: SamplingConfig, sent: Collection[str]
     ) -> Translation:
-        every_value = vars(config) | vars(resolution.runtime)
-        values = {name: every_value[name] for name in resolution.fields.specs if name in sent}
+        sampling = vars(config)
+        values = {}
+        for name in sorted(sent, key=self._place_of_field.__getitem__):
+            values[name] = sampling[name] if name in sampling else resolution.value(name)
         translation = Translation(self._theirs.tool, resolution, values, shifts=True)
         translation.context_size = self._context_size
         return translation

@@ -18,7 +18,7 @@ _USABLE_SECONDS = 30
 _MOST_MODELS = 64
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class ChosenModel:
     """The model that a request runs on at an upstream."""
 

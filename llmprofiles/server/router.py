@@ -88,7 +88,8 @@ class Router:
         )
 
         # Clients repeat their settings, and to fold the operator's layers takes a millisecond.
-        self._planner = lru_cache(_CACHE_SIZE)(self._new_planner)
+        # Neither cache refers to the router, so a reload frees them at once.
+        self._planner = lru_cache(_CACHE_SIZE)(_new_planner)
         self._cached_plan = lru_cache(_CACHE_SIZE)(_plan)
 
     def find_key(self, key: bytes) -> ApiKey | None:
@@ -245,20 +246,6 @@ class Router:
             return planner.plan(settings, outline)
         return self._cached_plan(planner, text, outline)
 
-    def _new_planner(
-        self, backend: Backend, profile: ServedProfile, theirs: ServerSettings
-    ) -> SettingsPlanner:
-        if profile.name:  # The start has checked all else, but not each profile with each key.
-            self._check_picked(profile)
-        return backend.planner(backend.adapt(profile.stack), theirs)
-
-    def _check_picked(self, profile: ServedProfile) -> None:
-        try:
-            check_profile(profile, self.backends[profile.backend])
-        except ConfigError as error:
-            message = f"the profile {quote(profile.name)} cannot be used here: {public_text(error)}"
-            raise HTTPError(403, message, code="profile_not_allowed", param="profile") from None
-
     def profile_notices(self) -> list[Notice]:
         """Return the notices of each model's layers, and of each offered profile's."""
         notices: list[Notice] = []
@@ -309,7 +296,7 @@ class Router:
             profile = self.served(self._any_model, key, name)
             with contextlib.suppress(HTTPError):
                 if key.layers:
-                    self._check_picked(profile)
+                    _check_picked(profile, self.backends[profile.backend])
                 found[name] = profile
         return found
 
@@ -386,6 +373,22 @@ def unknown_model(name: str) -> HTTPError:
 def _forbidden_model(name: str) -> HTTPError:
     message = f"this key may not use the model {quote(name)}; /v1/models lists those that it may"
     return HTTPError(403, message, code="model_not_allowed", param="model")
+
+
+def _new_planner(
+    backend: Backend, profile: ServedProfile, theirs: ServerSettings
+) -> SettingsPlanner:
+    if profile.name:  # The start has checked all else, but not each profile with each key.
+        _check_picked(profile, backend)
+    return backend.planner(backend.adapt(profile.stack), theirs)
+
+
+def _check_picked(profile: ServedProfile, backend: Backend) -> None:
+    try:
+        check_profile(profile, backend)
+    except ConfigError as error:
+        message = f"the profile {quote(profile.name)} cannot be used here: {public_text(error)}"
+        raise HTTPError(403, message, code="profile_not_allowed", param="profile") from None
 
 
 def _plan(planner: SettingsPlanner, settings: bytes, outline: PromptOutline) -> EffectiveSettings:

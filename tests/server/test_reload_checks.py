@@ -1,5 +1,7 @@
 """What a reload checks again, and what it does with an edit that comes meanwhile."""
 
+import weakref
+
 from llmprofiles.base.origin import Origin
 from llmprofiles.core.blocks import Blocks
 from llmprofiles.core.layer import Layer, Setting, Stack
@@ -71,3 +73,11 @@ def test_edits_that_come_faster_than_the_checks_still_take_effect(write):
     assert (watcher.version, watcher.current) == (2, 6)
     watcher.check()
     assert (watcher.version, watcher.current) == (3, 60)
+
+
+def test_a_replaced_router_is_freed_without_waiting_for_a_collection():
+    first = Router(team({"a": 5}), lambda *_: Recorder())
+    second = Router(team({"a": 6}), lambda *_: Recorder(), first)
+    reference = weakref.ref(first)
+    del first
+    assert (reference(), second.version) == (None, 2)

@@ -1,9 +1,10 @@
 """A request's model and thinking mode decide which `when` blocks apply, and so its fold."""
 
 from collections import deque
+import weakref
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -48,9 +49,11 @@ class Blocks(Generic[_Result]):
         self._operators_model: str | None = None
         if self.stack.named_model:
             self._operators_model = without_secrets(self.stack.named_model.value)
-        self._fold_of = lru_cache(_MOST_FOLDS)(self._fold_blocks)
+        # The caches refer to this weakly, so that a server's reload frees the old folds at once.
+        this = weakref.proxy(self)
+        self._fold_of = lru_cache(_MOST_FOLDS)(partial(Blocks._fold_blocks, this))
         # Matching a name against the patterns of `auto` costs many times the rest of a request.
-        self._recent_pick = lru_cache(_MOST_NAMES)(self._pick_by_name)
+        self._recent_pick = lru_cache(_MOST_NAMES)(partial(Blocks._pick_by_name, this))
         if self._blocks and any(layer.limits for layer in self.stack.layers):
             self._check_blocks()
         self._plain = self._pick(model=None, mode=None)

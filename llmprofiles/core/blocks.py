@@ -1,7 +1,7 @@
 """A request's model and thinking mode decide which `when` blocks apply, and so its fold."""
 
-from collections import deque
 import weakref
+from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial

@@ -76,7 +76,7 @@ def test_what_the_spelling_lacks_is_a_notice_or_under_a_limit_a_refusal(path):
     assert ("grammar" in body, notices) == (False, [("unsupported", "grammar")])
     locked = host(env={}, profile=grammar | {"limits": {"grammar": "locked"}})
     reply = locked.post(path, json={})
-    assert (reply.status_code, "cannot be enforced" in reply.text) == (400, True)
+    assert (reply.status_code, reply.headers["llmprof-error"]) == (400, "unenforceable_limit")
     assert isinstance(reply.json()["error"], str) == path.startswith("/api/")
 
 

@@ -68,7 +68,7 @@ def test_off_loopback_only_pages_are_held_to_the_known_names():
     guard, host = Guard(on_loopback=False), (b"host", b"llm:8080")  # Tests listen on loopback only.
     router = dry_router(load_config(ServeArguments()))
     guard.admit({"headers": [host]}, router)
-    with pytest.raises(HTTPError, match="--allow-host"):
+    with pytest.raises(HTTPError, check=lambda error: error.code == "unknown_host"):
         guard.admit({"headers": [host, (b"origin", b"http://llm:8080")]}, router)
 
 

@@ -167,7 +167,7 @@ def test_a_lock_that_the_template_cannot_hold_refuses_requests(stub):
     stub.props = stub.props | {"chat_template": "{{ messages }}<think>"}
     with serve("--upstream", stub.url, "--reasoning", "off", "--lock", "reasoning") as gateway:
         reply = gateway.http.post(CHAT, json={"messages": HELLO})
-    assert ("cannot be enforced" in reply.text, stub.requests) == (True, [])
+    assert (reply.headers["llmprof-error"], stub.requests) == ("unenforceable_limit", [])
 
 
 @pytest.mark.parametrize("kind", ["llama.cpp", "vllm"])

@@ -2,7 +2,6 @@
 
 import asyncio
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -21,6 +20,7 @@ from llmprofiles.tools.registry import UPSTREAMS
 
 _RELAYED = sorted({path for kind in UPSTREAMS.values() for path in kind.relayed_routes})
 _PROBE_SECONDS = 3
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def context_of(request: Request) -> RequestContext:
@@ -138,7 +138,7 @@ class OtherRoutes:
             message = "/metrics tells of every key, so it needs a key with admin: true, or api_key"
             raise HTTPError(403, message, code="admin_only")
         text = self._state.metrics.render(self._state.upstreams_up())
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(text, media_type=_METRICS_TYPE)
 
     async def health(self, request: Request) -> Response:
         """Anyone learns whether the server is degraded, and only an admin learns all of why."""

@@ -63,4 +63,4 @@ def test_without_the_extra_it_prints_the_install_line():
     command = [sys.executable, "-c", code, "serve", "--port", str(free_port())]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1
-    assert "pip install 'aiohttp" in done.stderr
+    assert "pip install 'prometheus-client" in done.stderr

@@ -70,7 +70,7 @@ def test_a_forced_text_is_kept_out_under_any_limit_and_passes_under_none(llama_u
     body |= {"n_predict": 4, "logit_bias": [[" dog", 50]]}
     # llama-server may have a grammar of its own, so only the operator can let these through.
     for key in body:
-        if key.startswith("reasoning_budget_"):
+        if key.startswith("reasoning_budget_") and key != "reasoning_budget_tokens":
             flags += ("--pass-key", key)
     with serve(*flags) as gateway:
         assert "cat" in gateway.post("/completion", body)["content"]

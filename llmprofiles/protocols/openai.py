@@ -352,15 +352,22 @@ def _logprob_entry(token: str, logprob: float) -> Json:
     return {"token": token, "logprob": logprob, "bytes": list(token.encode())}
 
 
+def read_token_counts(usage: Json, *, prompt_key: str, completion_key: str) -> Usage:
+    """Read a `usage` object. OpenAI's APIs differ only in what they call its two counts."""
+    prompt_details = usage.get(f"{prompt_key}_details") or {}
+    completion_details = usage.get(f"{completion_key}_details") or {}
+    return Usage(
+        prompt_tokens=of_kind(usage.get(prompt_key), int),
+        completion_tokens=of_kind(usage.get(completion_key), int),
+        cached_tokens=of_kind(prompt_details.get("cached_tokens"), int),
+        reasoning_tokens=of_kind(completion_details.get("reasoning_tokens"), int),
+    )
+
+
 def _read_usage(document: Json) -> Usage | None:
     if usage := document.get("usage"):
-        prompt_details = usage.get("prompt_tokens_details") or {}
-        completion_details = usage.get("completion_tokens_details") or {}
-        return Usage(
-            prompt_tokens=of_kind(usage.get("prompt_tokens"), int),
-            completion_tokens=of_kind(usage.get("completion_tokens"), int),
-            cached_tokens=of_kind(prompt_details.get("cached_tokens"), int),
-            reasoning_tokens=of_kind(completion_details.get("reasoning_tokens"), int),
+        return read_token_counts(
+            usage, prompt_key="prompt_tokens", completion_key="completion_tokens"
         )
     if timings := document.get("timings"):  # llama-server sends these, asked or not.
         cached_tokens = of_kind(timings.get("cache_n"), int)

@@ -18,7 +18,6 @@ from llmprofiles.protocols.api import (
     new_id,
     notices_member,
     objects,
-    of_kind,
     offer_tools,
     optional,
     read_function,
@@ -40,7 +39,6 @@ from llmprofiles.protocols.messages import (
     ReplyPart,
     ToolCall,
     ToolCallDelta,
-    Usage,
 )
 from llmprofiles.settings.fields import FieldTable
 from llmprofiles.settings.schema_parts import COUNT, NAME, TEXT, array, record, ref
@@ -357,17 +355,6 @@ def _read_output(item: Json) -> Delta:
     return Delta(text=text)
 
 
-def _read_usage(usage: Json) -> Usage:
-    input_details = usage.get("input_tokens_details") or {}
-    output_details = usage.get("output_tokens_details") or {}
-    return Usage(
-        prompt_tokens=of_kind(usage.get("input_tokens"), int),
-        completion_tokens=of_kind(usage.get("output_tokens"), int),
-        cached_tokens=of_kind(input_details.get("cached_tokens"), int),
-        reasoning_tokens=of_kind(output_details.get("reasoning_tokens"), int),
-    )
-
-
 class ResponsesApi(WireApi):
     title = "the Responses API"
     paths = ("/v1/responses",)
@@ -501,10 +488,13 @@ class ResponsesApi(WireApi):
 
     def read_reply(self, document: Json) -> ReplyPart:
         is_cut = document.get("status") == "incomplete"
+        usage = openai.read_token_counts(
+            document.get("usage") or {}, prompt_key="input_tokens", completion_key="output_tokens"
+        )
         return ReplyPart(
             deltas=[_read_output(item) for item in document["output"]],
             finish_reason="length" if is_cut else "stop",
-            usage=_read_usage(document.get("usage") or {}),
+            usage=usage,
         )
 
     def error_event(self, error: HTTPError) -> bytes:

@@ -36,16 +36,19 @@ class PrivatePrompt:
             raise
 
     def hide_in(self, error: HTTPError) -> None:
-        words = (error.message, error.param, error.openai_type, error.openai_code)
-        if any(self._is_quoted_in(text) for text in words if text):
+        is_quoted = self._is_quoted_in(error.message)
+        if error.param and self._is_quoted_in(error.param):
+            error.param = None
+            is_quoted = True
+        if error.openai_type and self._is_quoted_in(error.openai_type):
+            error.openai_type = None
+            is_quoted = True
+        if error.openai_code and self._is_quoted_in(error.openai_code):
+            error.openai_code = None
+            is_quoted = True
+        if is_quoted:
             log.warning("%s", printable(error.message))
             error.message = _HIDDEN
-        if self._is_quoted_in(error.param or ""):
-            error.param = None
-        if self._is_quoted_in(error.openai_type or ""):
-            error.openai_type = None
-        if self._is_quoted_in(error.openai_code or ""):
-            error.openai_code = None
 
     def _check_relayed_error(self, event: Event) -> None:
         """Raise an error that would pass as it came, if it has to be reworded."""

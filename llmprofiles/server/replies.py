@@ -27,19 +27,24 @@ async def write_reply(request: GenerationRequest, start: Event, events: Events, 
     """Send a reply in the client's API. `start` is its first event, and `events` are the rest."""
     assert isinstance(start, Start)
     request.late_notices += start.notices
-    async with aclosing(events):
-        if request.parsed.stream:
+    if request.parsed.stream:
+        async with aclosing(events):
             await _write_stream(request, start, events, send)
-            body = b""
-        else:
-            body = await _write_head_of_whole(request, start, events, send)
+        await send({"type": "http.response.body", "body": b""})
+        return
+    async with aclosing(events):
+        document = await _whole_document(request, start, events)
+    notices = [*request.notices, *request.late_notices]
+    if isinstance(document, dict):  # llama-server answers several prompts with a list.
+        add_notices(document, notices)
+    body = dumps(document)
+    headers = [*json_headers(body), *notice_headers(notices), *_encoded(start.headers)]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body})
 
 
-async def _write_head_of_whole(
-    request: GenerationRequest, start: Start, events: Events, send: Send
-) -> bytes:
-    """Wait for the whole reply, send its head, and return its body."""
+async def _whole_document(request: GenerationRequest, start: Start, events: Events) -> object:
+    """Wait for all events, and return the reply that they add up to."""
     document: object = None
     deltas = []
     async for event in events:
@@ -53,13 +58,7 @@ async def _write_head_of_whole(
                 writer = _writer(request, start)
                 document = writer.whole(deltas, event)
                 request.late_notices += writer.notices
-    notices = [*request.notices, *request.late_notices]
-    if isinstance(document, dict):  # llama-server answers several prompts with a list.
-        add_notices(document, notices)
-    body = dumps(document)
-    headers = [*json_headers(body), *notice_headers(notices), *_encoded(start.headers)]
-    await send({"type": "http.response.start", "status": 200, "headers": headers})
-    return body
+    return document
 
 
 async def _write_stream(
@@ -75,20 +74,25 @@ async def _write_stream(
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     writer = None
     async for event in events:
-        data = b""
-        if writer is None and not isinstance(event, Relayed):
-            writer = _writer(request, start)
-            data = writer.opening()
         if isinstance(event, Relayed):
             data = _relayed_bytes(api, event)
-        elif writer and isinstance(event, Delta):
-            data += writer.delta(event)
-        elif writer and isinstance(event, End):
-            data += writer.closing(event)
-            _keep_outcome(request, event)
-            request.late_notices += writer.notices
+        elif writer is None:
+            writer = _writer(request, start)
+            data = writer.opening() + _written_bytes(writer, event, request)
+        else:
+            data = _written_bytes(writer, event, request)
         if data:
             await send({"type": "http.response.body", "body": data, "more_body": True})
+
+
+def _written_bytes(writer: ReplyWriter, event: Event, request: GenerationRequest) -> bytes:
+    if isinstance(event, Delta):
+        return writer.delta(event)
+    assert isinstance(event, End)
+    data = writer.closing(event)
+    _keep_outcome(request, event)
+    request.late_notices += writer.notices
+    return data
 
 
 def _relayed_bytes(api: WireApi, event: Relayed) -> bytes:
